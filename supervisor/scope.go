@@ -1,0 +1,43 @@
+package supervisor
+
+import "context"
+
+// A scope is what a service inherits, in its context, from the tree above it.
+type scope struct {
+	tree    *tree
+	path    string
+	work    context.Context // ends when the service's time is up
+	closing context.Context // ends when any supervisor above begins to stop
+
+	// escalate lets a nested supervisor report a failure as it happens, so
+	// that the rest of the tree does not wait for that supervisor's drain.
+	escalate func(*Error)
+}
+
+type scopeKey struct{}
+
+func scopeOf(ctx context.Context) *scope {
+	if s, ok := ctx.Value(scopeKey{}).(*scope); ok {
+		return s
+	}
+	return &scope{tree: newTree(nil), work: context.Background(), closing: context.Background()}
+}
+
+// Work returns a context with ctx's values that outlives the request to stop.
+// It ends when the service's time is up, with the cause [ErrStopTimeout], or
+// when the service returns. Outside a supervisor it never ends.
+func Work(ctx context.Context) context.Context {
+	return workContext{Context: scopeOf(ctx).work, values: context.WithoutCancel(ctx)}
+}
+
+type workContext struct {
+	context.Context
+	values context.Context
+}
+
+func (c workContext) Value(key any) any {
+	if v := c.values.Value(key); v != nil {
+		return v
+	}
+	return c.Context.Value(key) // how package context finds the cause
+}
