@@ -85,7 +85,7 @@ func (m *member) backOff(delay time.Duration) (restart bool) {
 func (m *member) attempt(ctx context.Context) (State, error) {
 	work, endWork := context.WithCancelCause(m.parent.work)
 	defer endWork(nil)
-	own := &scope{tree: m.parent.tree, path: m.status.Path, work: work, closing: m.closing}
+	own := &scope{tree: m.parent.tree, path: m.status.Path, work: work, closing: m.closing, failed: make(chan error, 1)}
 	if m.escalates() {
 		own.escalate = m.fail
 	}
@@ -97,8 +97,8 @@ func (m *member) attempt(ctx context.Context) (State, error) {
 	ready, exited := make(chan struct{}), make(chan exit, 1)
 	go call(ctx, m.status.Path, m.Service, sync.OnceFunc(func() { close(ready) }), exited)
 
-	late := after(m.StartTimeout)
-	for isReady := ready; ; {
+	var cause error
+	for isReady, late := ready, after(m.StartTimeout); cause == nil; {
 		select {
 		case <-isReady:
 			isReady, late = nil, nil
@@ -109,21 +109,25 @@ func (m *member) attempt(ctx context.Context) (State, error) {
 		case <-m.stop:
 			return m.drain(work, cancel, endWork, exited)
 		case <-late:
-			cause := fmt.Errorf("%w (%v)", ErrStartTimeout, m.StartTimeout)
-			if m.Restart.Max == 0 { // the siblings need not wait for this drain
-				m.fail(&Error{Path: m.status.Path, Err: cause})
-				cause = reported{cause}
-			}
-			state, err := m.drain(work, cancel, endWork, exited)
-			if err == nil {
-				return Failed, cause
-			}
-			if m.Restart.Max > 0 {
-				err = errors.Join(cause, err)
-			}
-			return state, err
+			cause = fmt.Errorf("%w (%v)", ErrStartTimeout, m.StartTimeout)
+		case cause = <-own.failed:
 		}
 	}
+
+	// The attempt has failed while it still runs.
+	result := cause
+	if m.Restart.Max == 0 { // the siblings need not wait for this drain
+		m.fail(&Error{Path: m.status.Path, Err: cause})
+		result = reported{cause}
+	}
+	state, err := m.drain(work, cancel, endWork, exited)
+	if err == nil || err == cause { //nolint:errorlint // anything more is news
+		return Failed, result
+	}
+	if m.Restart.Max > 0 {
+		err = errors.Join(cause, err)
+	}
+	return state, err
 }
 
 // drain asks the service to stop, and waits until it has or is abandoned.

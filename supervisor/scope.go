@@ -8,6 +8,7 @@ type scope struct {
 	path    string
 	work    context.Context // ends when the service's time is up
 	closing context.Context // ends when any supervisor above begins to stop
+	failed  chan error      // from Fail
 
 	// escalate lets a nested supervisor report a failure as it happens, so
 	// that the rest of the tree does not wait for that supervisor's drain.
@@ -28,6 +29,16 @@ func scopeOf(ctx context.Context) *scope {
 // when the service returns. Outside a supervisor it never ends.
 func Work(ctx context.Context) context.Context {
 	return workContext{Context: scopeOf(ctx).work, values: context.WithoutCancel(ctx)}
+}
+
+// Fail reports an error ahead of returning it. A service that has broken, but
+// still has work in hand, calls it so that its own timeout starts and the rest
+// of the tree drains at the same time.
+func Fail(ctx context.Context, err error) {
+	select {
+	case scopeOf(ctx).failed <- err:
+	default:
+	}
 }
 
 type workContext struct {
