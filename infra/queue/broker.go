@@ -1,0 +1,212 @@
+package queue
+
+import (
+	"context"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lastcall/lastcall/infra/logging"
+)
+
+// lease is asynq's: a worker owns a task this long past its last heartbeat.
+const lease = 30 * time.Second
+
+// A Broker is the Redis client of one asynq server. It answers the server's
+// calls from memory, and keeps Redis in step with one exchange at a time:
+//
+//	watch     one per queue: blocks in Redis until the queue has a task
+//	pump      sends what has been settled, and fetches for the free slots
+//	upkeep    each second: forwards due tasks, recovers those of dead workers
+//
+// It never holds more tasks than the server has slots.
+type Broker struct {
+	redis.UniversalClient
+
+	log     *slog.Logger
+	outage  logging.Outage
+	lanes   []*lane
+	byName  map[string]*lane
+	slots   int
+	wake    chan struct{} // for the pump
+	ready   chan *claim   // fetched, and not yet given to the server
+	stop    chan struct{}
+	scripts sync.Map    // SHA-1 → fenced source of asynq's settling scripts
+	engaged atomic.Bool // the server fetches with the script that is known here
+
+	mu        sync.Mutex
+	held      map[Ref]*claim // each takes a slot
+	done      []*claim       // to be deleted by the next exchange
+	settles   []settle       // to be run before the next exchange
+	lost      string         // the token of an exchange that got no reply
+	triedLost bool           // a stop waits for one try at disowning it
+	stopped   bool
+	quiet     chan struct{} // closed when stopped with nothing left to tell Redis
+}
+
+// A lane is one queue. The broker's mutex guards its state.
+type lane struct {
+	name, prefix string
+	weight       int
+	state        laneState
+	emptied      chan struct{} // for its watcher
+}
+
+type laneState int64
+
+const ( // as in exchange.lua
+	empty laneState = iota
+	more
+	paused
+)
+
+// A claim is a task that this worker has leased.
+type claim struct {
+	Ref
+	lane     *lane
+	token    string
+	msg      string
+	fetched  time.Time
+	expires  time.Time // of the server's own copy of the lease; zero until it has the task
+	returned bool      // put back, so the server's verdict no longer counts
+}
+
+// A settle is a script that moves a task out of the active state.
+type settle struct {
+	source string
+	keys   []string
+	args   []any
+}
+
+// Connections is how many a [Broker] needs for so many queues: one to watch
+// each, one for the pump, and one for the rest.
+func Connections(queues int) int { return queues + 2 }
+
+// NewBroker returns a broker for a server with the given queues and concurrency.
+func NewBroker(rdb redis.UniversalClient, queues map[string]int, slots int, log *slog.Logger) *Broker {
+	b := &Broker{
+		UniversalClient: rdb, log: log, outage: logging.Outage{Log: log, What: "the worker's calls to Redis"},
+		slots: slots, byName: map[string]*lane{}, held: map[Ref]*claim{},
+		wake: make(chan struct{}, 1), ready: make(chan *claim, slots), stop: make(chan struct{}), quiet: make(chan struct{}),
+	}
+	for name, weight := range queues {
+		b.byName[name] = &lane{name: name, prefix: prefixOf(name), weight: weight, state: more, emptied: make(chan struct{}, 1)}
+		b.lanes = append(b.lanes, b.byName[name])
+	}
+	return b
+}
+
+// Run works until ctx ends and the client's connections have been cut.
+func (b *Broker) Run(ctx context.Context) {
+	var loops errgroup.Group
+	for _, l := range b.lanes {
+		loops.Go(func() error { b.watch(ctx, l); return nil })
+	}
+	loops.Go(func() error { b.upkeep(ctx); return nil })
+	b.pump(ctx)
+	_ = loops.Wait()
+}
+
+// Stop ends the fetching, and returns what the server has not yet been given.
+// The channel closes once every task is settled and Redis knows it.
+func (b *Broker) Stop() <-chan struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stopped = true
+	close(b.stop)
+	for {
+		select {
+		case c := <-b.ready:
+			b.giveUp(c, 0)
+		default:
+			signal(b.wake)
+			return b.quiet
+		}
+	}
+}
+
+// PutBack returns a running task to the front of its queue with no attempt
+// spent, whatever its handler returns. It reports whether it could.
+func (b *Broker) PutBack(task Ref) bool { return b.Postpone(task, 0, 0, "") }
+
+// Forever is the patience that never runs out.
+const Forever = time.Duration(math.MaxInt64)
+
+// Postpone is PutBack with a delay in whole seconds. A task that has been
+// postponed for as long as patience is archived with the reason instead.
+func (b *Broker) Postpone(task Ref, delay, patience time.Duration, reason string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.held[task]
+	if c != nil {
+		b.putBack(c, delay, patience, reason)
+	}
+	return c != nil
+}
+
+// PutBackAll puts back every task that is still held.
+func (b *Broker) PutBackAll() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, c := range b.held {
+		b.putBack(c, 0, 0, "")
+	}
+}
+
+// Unsettled is the number of tasks that Redis still shows as active here.
+func (b *Broker) Unsettled() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.unsettled()
+}
+
+func (b *Broker) unsettled() int {
+	n := len(b.done) + len(b.settles)
+	for _, c := range b.held {
+		if !c.returned {
+			n++
+		}
+	}
+	return n
+}
+
+var putBackSource = source("moves", "putback")
+
+func (b *Broker) putBack(c *claim, delay, patience time.Duration, reason string) {
+	if !c.returned {
+		c.returned = true
+		args := []any{c.lane.prefix, c.ID, c.token, time.Now().Unix(), int(delay.Seconds()), int(patience.Seconds()), reason}
+		b.settles = append(b.settles, settle{source: putBackSource, args: args})
+		signal(b.wake)
+	}
+}
+
+// giveUp puts back a task that the server never got, and frees its slot.
+func (b *Broker) giveUp(c *claim, delay time.Duration) {
+	b.putBack(c, delay, Forever, "")
+	if b.held[c.Ref] == c {
+		delete(b.held, c.Ref)
+	}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+// sleep reports whether it slept for all of d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

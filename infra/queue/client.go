@@ -1,0 +1,133 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/batch"
+)
+
+// MaxPayload is the size in bytes past which a payload is refused.
+const MaxPayload = 16 << 20
+
+// ErrUnavailable means that Redis did not confirm a call. The task may have
+// been stored all the same.
+var ErrUnavailable = errors.New("the queue is unavailable")
+
+// A Client enqueues tasks. They inherit the request ID and the trace of the
+// context that they are enqueued with.
+type Client struct {
+	redis   redis.UniversalClient
+	queues  []string
+	asynq   *asynq.Client
+	batches batch.Batcher[*draft]
+}
+
+// NewClient returns a client on rdb. queues are the ones that [Client.Stats]
+// lists even before they are used.
+func NewClient(rdb redis.UniversalClient, queues ...string) *Client {
+	c := &Client{redis: rdb, queues: queues, asynq: asynq.NewClientFromRedisClient(drafter{rdb})}
+	c.batches = batch.Batcher[*draft]{Flush: c.store, Size: func(d *draft) int { return len(d.msg) }, Lanes: 2}
+	return c
+}
+
+// Enqueue stores a task whose payload is encoded as JSON. A []byte is taken as
+// it is. It returns once Redis has the task.
+func (c *Client) Enqueue(ctx context.Context, taskType string, payload any, opts ...asynq.Option) (*asynq.TaskInfo, error) {
+	task, err := NewTask(taskType, payload)
+	if err != nil {
+		return nil, err
+	}
+	return c.EnqueueContext(ctx, task, opts...)
+}
+
+// EnqueueContext does what the method of [asynq.Client] does.
+func (c *Client) EnqueueContext(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
+	r := c.send(ctx, task, opts).wait(ctx)
+	return r.Info, r.Err
+}
+
+// A Result is the outcome of enqueueing one task.
+type Result struct {
+	Info *asynq.TaskInfo
+	Err  error
+}
+
+// EnqueueMany stores tasks a thousand to a round trip, and returns a result
+// for each, in order. opts apply to them all.
+func (c *Client) EnqueueMany(ctx context.Context, tasks []*asynq.Task, opts ...asynq.Option) []Result {
+	const window = 4000 // drafts in memory at a time
+	results := make([]Result, 0, len(tasks))
+	for chunk := range slices.Chunk(tasks, window) {
+		drafts := make([]*draft, len(chunk))
+		for i, task := range chunk {
+			drafts[i] = c.send(ctx, task, opts)
+		}
+		for _, d := range drafts {
+			results = append(results, d.wait(ctx))
+		}
+		if last := results[len(results)-1]; errors.Is(last.Err, ErrUnavailable) {
+			return append(results, slices.Repeat([]Result{last}, len(tasks)-len(results))...)
+		}
+	}
+	return results
+}
+
+// NewTask is [asynq.NewTask] with the payload encoded as by [Client.Enqueue].
+func NewTask(taskType string, payload any, opts ...asynq.Option) (*asynq.Task, error) {
+	data, isRaw := payload.([]byte)
+	if !isRaw && payload != nil {
+		var err error
+		if data, err = json.Marshal(payload); err != nil {
+			return nil, fmt.Errorf("encode the payload of %s: %w", taskType, err)
+		}
+	}
+	return asynq.NewTask(taskType, data, opts...), nil
+}
+
+// send has asynq turn a task into a draft, and puts that in the next batch.
+func (c *Client) send(ctx context.Context, task *asynq.Task, opts []asynq.Option) *draft {
+	d := &draft{}
+	if d.Err = ctx.Err(); d.Err != nil {
+		return d
+	}
+	if task != nil && len(task.Payload()) > MaxPayload {
+		d.Err = fmt.Errorf("the payload of %s has %d bytes; the limit is %d", task.Type(), len(task.Payload()), MaxPayload)
+		return d
+	}
+	d.Info, d.Err = c.asynq.EnqueueContext(context.WithValue(ctx, draftKey{}, d), task, roundUp(opts)...)
+	switch {
+	case d.direct != nil && isOutage(d.direct.Err()):
+		d.Err = fmt.Errorf("%w: %w", ErrUnavailable, d.direct.Err())
+	case d.Err != nil:
+	case d.direct != nil:
+		c.redis.SAdd(ctx, allQueuesKey, d.Info.Queue) // the drafter kept asynq from it
+	default:
+		d.inherit(ctx)
+		d.ticket = c.batches.Add(d)
+	}
+	return d
+}
+
+// roundUp guards against asynq, which rounds durations down to the second.
+func roundUp(opts []asynq.Option) []asynq.Option {
+	for _, opt := range opts {
+		if opt == nil || opt.Type() != asynq.TimeoutOpt && opt.Type() != asynq.RetentionOpt {
+			continue
+		}
+		d, _ := opt.Value().(time.Duration)
+		with := asynq.Timeout
+		if opt.Type() == asynq.RetentionOpt {
+			with = asynq.Retention
+		}
+		opts = append(slices.Clip(opts), with((d + time.Second - 1).Truncate(time.Second))) // the last one wins
+	}
+	return opts
+}

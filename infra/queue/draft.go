@@ -1,0 +1,118 @@
+package queue
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/batch"
+	"github.com/lastcall/lastcall/infra/logging"
+)
+
+// enqueueTimeout bounds one batch, with its second try.
+const enqueueTimeout = 2 * time.Second
+
+var enqueueScript = redis.NewScript(source("enqueue"))
+
+// A draft is what asynq would have sent to Redis for one task.
+type draft struct {
+	Result
+	msg       []byte
+	due       int64 // zero is now
+	uniqueKey string
+	uniqueTTL int
+
+	direct *redis.Cmd // set if asynq used a script that was not recognised
+	ticket batch.Ticket
+	stored int64 // what the script said
+}
+
+type draftKey struct{}
+
+// A drafter is the Redis client of asynq's client. It fills in the draft in
+// the call's context, and reports success.
+type drafter struct{ redis.UniversalClient }
+
+func (drafter) SAdd(context.Context, string, ...any) *redis.IntCmd { return redis.NewIntResult(0, nil) }
+
+func (r drafter) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+	d, _ := ctx.Value(draftKey{}).(*draft)
+	switch sha {
+	case shaEnqueue:
+		d.msg, _ = args[0].([]byte)
+	case shaSchedule:
+		d.msg, _ = args[0].([]byte)
+		d.due, _ = args[1].(int64)
+	case shaEnqueueUnique:
+		d.uniqueKey = keys[0]
+		d.uniqueTTL, _ = args[1].(int)
+		d.msg, _ = args[2].([]byte)
+	case shaScheduleUnique:
+		d.uniqueKey = keys[0]
+		d.uniqueTTL, _ = args[1].(int)
+		d.due, _ = args[2].(int64)
+		d.msg, _ = args[3].([]byte)
+	}
+	if d.msg == nil {
+		d.direct = r.UniversalClient.EvalSha(ctx, sha, keys, args...)
+		return d.direct
+	}
+	return redis.NewCmdResult(int64(1), nil)
+}
+
+func (r drafter) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
+	d, _ := ctx.Value(draftKey{}).(*draft)
+	d.direct = r.UniversalClient.Eval(ctx, script, keys, args...)
+	return d.direct
+}
+
+// inherit adds the context's tags as headers, where the task has none of its own.
+func (d *draft) inherit(ctx context.Context) {
+	for name, value := range logging.TagsOf(ctx).Headers {
+		if _, own := d.Info.Headers[name]; !own {
+			d.msg = appendHeader(d.msg, name, value)
+		}
+	}
+}
+
+func (d *draft) wait(ctx context.Context) Result {
+	if d.Err != nil || d.direct != nil {
+		return d.Result
+	}
+	err := d.ticket.Wait(ctx)
+	switch {
+	case err != nil:
+		return Result{Err: err}
+	case d.stored == 0:
+		return Result{Err: asynq.ErrTaskIDConflict}
+	case d.stored < 0:
+		return Result{Err: asynq.ErrDuplicateTask}
+	}
+	return d.Result
+}
+
+// store sends one batch. If the connection breaks it sends it once more, which
+// the script takes for success and not for a conflict.
+func (c *Client) store(drafts []*draft) error {
+	ctx, cancel := context.WithTimeout(context.Background(), enqueueTimeout)
+	defer cancel()
+	args := append(make([]any, 0, 2+6*len(drafts)), time.Now().UnixNano(), rand.Text()[:13])
+	for _, d := range drafts {
+		args = append(args, d.Info.Queue, d.Info.ID, d.msg, d.due, d.uniqueKey, max(d.uniqueTTL, 1))
+	}
+	stored, err := enqueueScript.Run(ctx, c.redis, nil, args...).Int64Slice()
+	if isOutage(err) && ctx.Err() == nil {
+		stored, err = enqueueScript.Run(ctx, c.redis, nil, args...).Int64Slice()
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	for i, d := range drafts {
+		d.stored = stored[i]
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+-- One round trip of a worker: it deletes the tasks that are done, and leases
+-- new ones. Each is marked with the exchange's token, and only the holder of
+-- that token can settle it.
+-- ARGV: token, lease expiry, today's date, expiry of today's counter, then for
+-- each queue: key prefix, tasks wanted, tasks done, and an id and token for each.
+-- Returns for each queue its state, then an id and a message for each task.
+local EMPTY, MORE, PAUSED = 0, 1, 2
+local token, expiry, today, counterExpiry = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local room = 1048576 -- bytes of messages
+local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token) == 1
+
+local function finish(prefix, first, count)
+  local ids, keys = {}, {}
+  for i = first, first + 2 * count - 1, 2 do
+    local key = prefix .. "t:" .. ARGV[i]
+    if redis.call("HGET", key, "owner") == ARGV[i + 1] then
+      ids[#ids + 1], keys[#keys + 1] = ARGV[i], key
+    end
+  end
+  if #ids == 0 then return end
+  redis.call("DEL", unpack(keys))
+  redis.call("ZREM", prefix .. "lease", unpack(ids))
+  local active = prefix .. "active"
+  for _, id in ipairs(ids) do redis.call("LREM", active, "-1", id) end
+  redis.call("INCRBY", prefix .. "processed", #ids)
+  if redis.call("INCRBY", prefix .. "processed:" .. today, #ids) == #ids then
+    redis.call("EXPIREAT", prefix .. "processed:" .. today, counterExpiry)
+  end
+end
+
+local function fetch(prefix, wanted)
+  if wanted == 0 or room <= 0 or disowned then return { MORE } end
+  local oldest = redis.call("LRANGE", prefix .. "pending", -wanted - 1, "-1") -- one more shows if any are left
+  if #oldest == 0 then return { EMPTY } end
+  if redis.call("EXISTS", prefix .. "paused") == 1 then return { PAUSED } end
+
+  local reply, ids, leases, taken = { MORE }, {}, {}, 0
+  while taken < wanted and taken < #oldest and room > 0 do
+    local id = oldest[#oldest - taken]
+    local msg = redis.call("HGET", prefix .. "t:" .. id, "msg")
+    taken = taken + 1
+    if msg then
+      local n = #ids + 1
+      ids[n], leases[2 * n - 1], leases[2 * n], reply[2 * n], reply[2 * n + 1] = id, expiry, id, id, msg
+      room = room - #msg
+    end
+  end
+  -- The first write frees memory, so a Redis that is full allows the rest.
+  redis.call("LTRIM", prefix .. "pending", "0", -taken - 1)
+  if #ids > 0 then
+    redis.call("LPUSH", prefix .. "active", unpack(ids))
+    redis.call("ZADD", prefix .. "lease", unpack(leases))
+    for _, id in ipairs(ids) do redis.call("HSET", prefix .. "t:" .. id, "state", "active", "owner", token) end
+  end
+  if taken == #oldest then reply[1] = EMPTY end
+  return reply
+end
+
+local replies, i = {}, 5
+while i <= #ARGV do
+  local done = tonumber(ARGV[i + 2])
+  finish(ARGV[i], i + 3, done)
+  replies[#replies + 1] = fetch(ARGV[i], tonumber(ARGV[i + 1]))
+  i = i + 3 + 2 * done
+end
+return replies

@@ -1,0 +1,77 @@
+-- Moves due tasks to pending, and recovers those of dead workers.
+-- ARGV: now, now in ns, whether to recover, whether to audit, then the queues.
+-- Returns whether more are due, tasks recovered, tasks archived.
+local now, recovering, auditing = tonumber(ARGV[1]), ARGV[3] == "1", ARGV[4] == "1"
+local BATCH, LEASE, GRACE, MAX_CRASHES, SUSPECT = 1000, 30, 5, 5, 3
+local more, recovered, archived = 0, 0, 0
+
+-- asynq rounds due times down to the second, so a task is due only once its
+-- second is over.
+local function forward(prefix, set)
+  local ids = redis.call("ZRANGEBYSCORE", prefix .. set, "-inf", now - 1, "LIMIT", 0, BATCH)
+  if #ids == 0 then return end
+  if #ids == BATCH then more = 1 end
+  redis.call("ZREM", prefix .. set, unpack(ids))
+  for _, id in ipairs(ids) do
+    local key = prefix .. "t:" .. id
+    local task = redis.call("HMGET", key, "state", "group")
+    if task[2] and task[2] ~= "" then
+      redis.call("HSET", key, "state", "aggregating")
+      redis.call("ZADD", prefix .. "g:" .. task[2], now, id)
+    elseif task[1] then
+      redis.call("HSET", key, "state", "pending", "pending_since", ARGV[2])
+      redis.call("LPUSH", prefix .. "pending", id)
+    end
+  end
+end
+
+-- audit makes sure that every active task has a lease that will run out. A
+-- live owner goes on extending it.
+local function audit(prefix)
+  for _, id in ipairs(redis.call("LRANGE", prefix .. "active", 0, -1)) do
+    local expiry = tonumber(redis.call("ZSCORE", prefix .. "lease", id))
+    if not expiry or expiry > now + LEASE + 2 then redis.call("ZADD", prefix .. "lease", now + LEASE - 2 * GRACE, id) end
+  end
+end
+
+local function crashed(prefix, id)
+  redis.call("HDEL", prefix .. "t:" .. id, "owner") -- first, for a Redis that is full
+  if redis.call("HINCRBY", prefix .. "t:" .. id, "crashes", 1) < MAX_CRASHES then
+    requeue(prefix, id)
+    recovered = recovered + 1
+  else
+    archive(prefix, id, now, "its worker died " .. MAX_CRASHES .. " times while running it")
+    archived = archived + 1
+  end
+end
+
+-- Tasks that keep dying together return one a second, the last to start first,
+-- so that one which kills its worker does not take the others to the archive.
+local function recover(prefix)
+  local suspect, place
+  for _, id in ipairs(redis.call("ZRANGEBYSCORE", prefix .. "lease", "-inf", now - GRACE, "LIMIT", 0, BATCH)) do
+    local task = redis.call("HMGET", prefix .. "t:" .. id, "state", "crashes")
+    local crashes = tonumber(task[2] or 0) + 1
+    if task[1] ~= "active" or redis.call("HEXISTS", prefix .. "t:" .. id, "msg") == 0 then
+      deactivate(prefix, id)
+    elseif crashes < SUSPECT or crashes >= MAX_CRASHES then
+      crashed(prefix, id)
+    else
+      local at = redis.call("LPOS", prefix .. "active", id) or 0
+      if not place or at < place then suspect, place = id, at end
+    end
+  end
+  if suspect then crashed(prefix, suspect) end
+end
+
+for i = 5, #ARGV do
+  local prefix = "asynq:{" .. ARGV[i] .. "}:"
+  if redis.call("EXISTS", prefix .. "scheduled", prefix .. "retry", prefix .. "active", prefix .. "lease") > 0 then
+    forward(prefix, "scheduled")
+    forward(prefix, "retry")
+    if auditing then audit(prefix) end
+    if recovering then recover(prefix) end
+  end
+end
+if auditing then redis.pcall("SADD", "asynq:queues", unpack(ARGV, 5)) end -- Redis may have come back empty
+return { more, recovered, archived }

@@ -1,0 +1,195 @@
+package queue
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	mathrand "math/rand/v2"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	maxExchange = 1000 // tasks each way; Lua takes about 8,000 arguments
+	retryEvery  = 100 * time.Millisecond
+	statsTTL    = 90 * 24 * time.Hour // asynq's, for its daily counters
+)
+
+var (
+	exchangeScript = redis.NewScript(source("exchange"))
+	disownSource   = source("moves", "disown")
+)
+
+// An exchange is one turn of the pump.
+type exchange struct {
+	token   string
+	lost    string
+	settles []settle
+	done    []*claim
+	wanted  map[*lane]int
+}
+
+func (b *Broker) pump(ctx context.Context) {
+	for ctx.Err() == nil {
+		runtime.Gosched() // handlers that are about to finish join this exchange
+		x, ok := b.plan()
+		if !ok {
+			select {
+			case <-b.wake:
+			case <-ctx.Done():
+			}
+			continue
+		}
+		if err := b.send(ctx, x); ctx.Err() == nil && !b.outage.Note(err) {
+			sleep(ctx, retryEvery)
+		}
+	}
+}
+
+// plan reports false if there is nothing to tell Redis or to ask of it.
+func (b *Broker) plan() (exchange, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	x := exchange{lost: b.lost, settles: b.settles[:min(len(b.settles), maxExchange)], done: b.done[:min(len(b.done), maxExchange)]}
+	if b.engaged.Load() && !b.stopped && b.lost == "" {
+		x.wanted = b.allot(min(b.slots-len(b.held), maxExchange))
+	}
+	if b.stopped && b.quiet != nil && b.unsettled() == 0 && (b.lost == "" || b.outage.Within(2*retryEvery) && b.triedLost) {
+		close(b.quiet)
+		b.quiet = nil
+	}
+	b.triedLost = b.lost != ""
+	if x.lost == "" && len(x.settles)+len(x.done)+len(x.wanted) == 0 {
+		return x, false
+	}
+	x.token = rand.Text()[:13]
+	return x, true
+}
+
+// allot draws a queue for each free slot, by weight, as asynq does.
+func (b *Broker) allot(free int) map[*lane]int {
+	total := 0
+	for _, l := range b.lanes {
+		if l.state == more {
+			total += l.weight
+		}
+	}
+	if total == 0 || free <= 0 {
+		return nil
+	}
+	wanted := map[*lane]int{}
+	for range free {
+		draw := mathrand.N(total) //nolint:gosec // not a secret
+		for _, l := range b.lanes {
+			if l.state != more {
+				continue
+			}
+			if draw -= l.weight; draw < 0 {
+				wanted[l]++
+				break
+			}
+		}
+	}
+	return wanted
+}
+
+// send makes the round trip. All that it tells Redis is safe to repeat, and
+// stays on the broker's lists until Redis has confirmed it.
+func (b *Broker) send(ctx context.Context, x exchange) error {
+	now := time.Now()
+	args := append(make([]any, 0, 4+3*len(b.lanes)+2*len(x.done)), x.token, now.Add(lease).Unix(), now.UTC().Format(time.DateOnly), now.Add(statsTTL).Unix())
+	var asked []*lane
+	for _, i := range mathrand.Perm(len(b.lanes)) { // the first may use up the room for large tasks
+		l, head := b.lanes[i], len(args)
+		args = append(args, l.prefix, x.wanted[l], 0)
+		for _, c := range x.done {
+			if c.lane == l {
+				args = append(args, c.ID, c.token)
+			}
+		}
+		if done := (len(args) - head - 3) / 2; done+x.wanted[l] > 0 {
+			args[head+2], asked = done, append(asked, l)
+		} else {
+			args = args[:head]
+		}
+	}
+
+	pipe := b.Pipeline()
+	if x.lost != "" {
+		disown := []any{x.lost}
+		for _, l := range b.lanes {
+			disown = append(disown, l.prefix)
+		}
+		pipe.Eval(ctx, disownSource, nil, disown...)
+	}
+	for _, s := range x.settles {
+		pipe.Eval(ctx, s.source, s.keys, s.args...)
+	}
+	fetch := exchangeScript.EvalSha(ctx, pipe, nil, args...)
+	cmds, err := pipe.Exec(ctx)
+	if redis.HasErrorPrefix(fetch.Err(), "NOSCRIPT") {
+		fetch = exchangeScript.Eval(ctx, b.UniversalClient, nil, args...)
+	}
+	if _, answered := errors.AsType[redis.Error](err); answered || err == nil {
+		err = b.check(cmds[:len(cmds)-1])
+	}
+	replies, fetchErr := fetch.Slice()
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil {
+		b.settles, b.lost = slices.Delete(b.settles, 0, len(x.settles)), ""
+	}
+	if fetchErr != nil {
+		if len(x.wanted) > 0 {
+			b.lost = x.token
+		}
+		return fetchErr
+	}
+	b.done = slices.Delete(b.done, 0, len(x.done))
+	for i, l := range asked {
+		if x.wanted[l] > 0 {
+			reply, _ := replies[i].([]any)
+			b.receive(l, reply, x.token, now)
+		}
+	}
+	return err
+}
+
+// check returns an error if the settles have to be sent again. One that Redis
+// refuses for good is logged and dropped, and lease recovery finds its task.
+func (b *Broker) check(settles []redis.Cmder) error {
+	for _, cmd := range settles {
+		if err := cmd.Err(); isOutage(err) {
+			return err
+		} else if err != nil {
+			b.log.Warn("a task could not be settled", "error", err)
+		}
+	}
+	return nil
+}
+
+// receive takes one queue's part of an exchange's reply.
+func (b *Broker) receive(l *lane, reply []any, token string, sent time.Time) {
+	state, _ := reply[0].(int64)
+	if l.state = laneState(state); l.state == empty {
+		signal(l.emptied)
+	}
+	for pair := range slices.Chunk(reply[1:], 2) {
+		c := &claim{Ref: Ref{Queue: l.name}, lane: l, token: token, fetched: sent}
+		c.ID, _ = pair[0].(string)
+		c.msg, _ = pair[1].(string)
+		switch {
+		case b.held[c.Ref] != nil: // asynq cannot run one ID twice at a time
+			b.giveUp(c, time.Second)
+		case b.stopped:
+			b.giveUp(c, 0)
+		default:
+			b.held[c.Ref] = c
+			b.ready <- c // it has room for every slot
+		}
+	}
+}
