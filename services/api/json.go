@@ -1,0 +1,104 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/internal/strictjson"
+)
+
+// JSON answers with a status and a value.
+func JSON(w http.ResponseWriter, status int, value any) {
+	body, err := json.Marshal(value)
+	if err != nil {
+		panic(err) // a mistake in the program, which the server logs and answers with 500
+	}
+	w.Header()["Content-Type"] = []string{"application/json"}
+	w.WriteHeader(status)
+	_, _ = w.Write(append(body, '\n')) // the client may be gone
+}
+
+// Error answers with a status and {"error": message}.
+func Error(w http.ResponseWriter, status int, message string) {
+	JSON(w, status, map[string]string{"error": message})
+}
+
+// Fail answers an error that is not the client's fault, and whose text is not
+// for it: 503 with Retry-After if Redis or Postgres is away, else 500. The
+// error goes into the request's line in the log.
+func Fail(w http.ResponseWriter, r *http.Request, err error) {
+	if x, ok := r.Context().Value(exchangeKey{}).(*exchange); ok {
+		x.err = err
+	}
+	if errors.Is(err, queue.ErrUnavailable) || postgres.IsOutage(err) {
+		w.Header().Set("Retry-After", "1")
+		Error(w, http.StatusServiceUnavailable, "temporarily unavailable")
+		return
+	}
+	Error(w, http.StatusInternalServerError, "internal error")
+}
+
+// Decode reads a JSON body into the struct that into points to; an empty body
+// leaves it as it is. If the body is too large, is not JSON, or has a field
+// that the struct lacks, Decode answers the request and returns false.
+func Decode(w http.ResponseWriter, r *http.Request, into any) bool {
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), 64<<10)+bytes.MinRead))
+	_, err := body.ReadFrom(r.Body)
+	if limit, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		tooLarge(w, limit.Limit)
+		return false
+	}
+	text := bytes.TrimSpace(bytes.TrimPrefix(body.Bytes(), []byte("\uFEFF")))
+	switch {
+	case err != nil:
+		Error(w, http.StatusBadRequest, "the body ended early")
+	case len(text) == 0:
+		return true
+	case !takesJSON(r.Header):
+		Error(w, http.StatusUnsupportedMediaType, "the body must be uncompressed application/json")
+	case !utf8.Valid(text):
+		Error(w, http.StatusBadRequest, "the body is not valid UTF-8")
+	default:
+		if err = strictjson.Decode(text, into, true); err == nil {
+			return true
+		}
+		Error(w, http.StatusBadRequest, "bad body: "+err.Error())
+	}
+	return false
+}
+
+// takesJSON allows the form type, which is what curl -d sends.
+func takesJSON(h http.Header) bool {
+	kind, _, _ := strings.Cut(strings.ToLower(h.Get("Content-Type")), ";")
+	kind, encoding := strings.TrimSpace(kind), h.Get("Content-Encoding")
+	return (encoding == "" || encoding == "identity") &&
+		(kind == "" || kind == "application/json" || kind == "application/x-www-form-urlencoded" || strings.HasSuffix(kind, "+json"))
+}
+
+func tooLarge(w http.ResponseWriter, limit int64) {
+	Error(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d bytes", limit))
+}
+
+// A Duration is a [time.Duration] that JSON shows as text, such as "1m30s".
+type Duration time.Duration
+
+// MarshalText implements [encoding.TextMarshaler].
+func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if err != nil && len(text) > 0 {
+		return fmt.Errorf(`%.40q is not a duration such as "30s"`, text)
+	}
+	*d = Duration(parsed)
+	return nil
+}

@@ -1,0 +1,112 @@
+package api
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/gorilla/mux"
+)
+
+var methods = []string{
+	http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions,
+}
+
+// routes joins the two routers. A request goes to the application's first,
+// unless only built-in routes begin as its path does.
+func (s *Server) routes() http.Handler {
+	builtin, own := firstSegments(s.Builtin), firstSegments(s.Router)
+	for _, router := range []*mux.Router{s.Router, s.Builtin} {
+		router.SkipClean(true) // a redirect would turn a POST into a GET
+		router.Use(nameRoute)
+	}
+	s.Builtin.NotFoundHandler = http.HandlerFunc(s.refuse)
+	s.Builtin.MethodNotAllowedHandler = s.Builtin.NotFoundHandler
+	if s.Router.NotFoundHandler == nil {
+		s.Router.NotFoundHandler = s.Builtin
+	}
+	if s.Router.MethodNotAllowedHandler == nil {
+		s.Router.MethodNotAllowedHandler = s.Builtin
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		segment := firstSegment(r.URL.Path)
+		if builtin[segment] && (!own[segment] || s.onlyBuiltin(r)) {
+			s.Builtin.ServeHTTP(w, r)
+		} else {
+			s.Router.ServeHTTP(w, r)
+		}
+	})
+}
+
+// onlyBuiltin reports whether the application would answer r with a catch-all,
+// though a built-in route is meant for it.
+func (s *Server) onlyBuiltin(r *http.Request) bool {
+	if route := match(s.Router, r); route != nil {
+		if template, _ := route.GetPathTemplate(); firstSegment(template) == firstSegment(r.URL.Path) {
+			return false
+		}
+	}
+	return match(s.Builtin, r) != nil
+}
+
+func match(router *mux.Router, r *http.Request) *mux.Route {
+	var m mux.RouteMatch
+	if router.Match(r, &m) && m.MatchErr == nil {
+		return m.Route
+	}
+	return nil
+}
+
+func firstSegment(path string) string {
+	segment, _, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
+	return segment
+}
+
+func firstSegments(router *mux.Router) map[string]bool {
+	segments := map[string]bool{}
+	_ = router.Walk(func(route *mux.Route, _ *mux.Router, _ []*mux.Route) error { // only this func could fail
+		template, _ := route.GetPathTemplate()
+		segments[firstSegment(template)] = true
+		return nil
+	})
+	return segments
+}
+
+func nameRoute(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if x, ok := r.Context().Value(exchangeKey{}).(*exchange); ok {
+			x.route, _ = mux.CurrentRoute(r).GetPathTemplate()
+			x.item.Rename(r.Method + " " + x.route)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// refuse answers what no route took. mux would send no Allow, refuse HEAD where
+// GET works, and under a subrouter say 404 for a wrong method.
+func (s *Server) refuse(w http.ResponseWriter, r *http.Request) {
+	var allowed []string
+	for _, method := range methods {
+		trial := *r
+		trial.Method = method
+		for _, router := range []*mux.Router{s.Router, s.Builtin} {
+			if match(router, &trial) == nil {
+				continue
+			}
+			if method == http.MethodGet && r.Method == http.MethodHead {
+				router.ServeHTTP(w, &trial) // net/http drops the body
+				return
+			}
+			if allowed = append(allowed, method); method == http.MethodGet {
+				allowed = append(allowed, http.MethodHead)
+			}
+			break
+		}
+	}
+	if allowed == nil {
+		Error(w, http.StatusNotFound, "not found")
+		return
+	}
+	w.Header().Set("Allow", strings.Join(slices.Compact(allowed), ", "))
+	Error(w, http.StatusMethodNotAllowed, "method not allowed")
+}

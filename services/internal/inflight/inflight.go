@@ -1,0 +1,142 @@
+// Package inflight keeps the list of the requests or tasks in hand, so that a
+// drain can wait for them, name them, and cut them short.
+package inflight
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Grace is how long work that was cut short has to return. The pool is still
+// open then, and the supervisor waits twice as long.
+const Grace = 500 * time.Millisecond
+
+// A Set is the work of one service. Its zero value is empty.
+type Set struct {
+	mu       sync.Mutex
+	items    map[*Item]struct{}
+	draining bool
+	cause    error // set once time is up
+	finished int
+	cut      int
+	empty    chan struct{}
+}
+
+// An Item is one request or task.
+type Item struct {
+	set    *Set
+	name   string
+	cancel context.CancelCauseFunc
+}
+
+// Begin adds an item. Its context ends if the set is cut short.
+func (s *Set) Begin(ctx context.Context, name string) (context.Context, *Item) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	item := &Item{set: s, name: name, cancel: cancel}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.items == nil {
+		s.items = map[*Item]struct{}{}
+	}
+	s.items[item] = struct{}{}
+	if s.cause != nil {
+		s.cut++
+		cancel(s.cause)
+	}
+	return ctx, item
+}
+
+// Rename replaces a name that was not yet known at Begin.
+func (i *Item) Rename(name string) {
+	i.set.mu.Lock()
+	defer i.set.mu.Unlock()
+	i.name = name
+}
+
+// End removes the item. In a drain it counts as finished, or else as cut.
+func (i *Item) End(finished bool) {
+	i.cancel(nil)
+	s := i.set
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.items, i)
+	if s.cause != nil {
+		s.cut--
+	}
+	if s.draining && finished {
+		s.finished++
+	} else if s.draining {
+		s.cut++
+	}
+	if len(s.items) == 0 && s.empty != nil {
+		close(s.empty)
+		s.empty = nil
+	}
+}
+
+// Drain starts the count of what is finished and cut.
+func (s *Set) Drain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = true
+}
+
+// Wait reports whether the set was empty before ctx ended.
+func (s *Set) Wait(ctx context.Context) bool {
+	s.mu.Lock()
+	if len(s.items) == 0 {
+		s.mu.Unlock()
+		return true
+	}
+	empty := make(chan struct{})
+	s.empty = empty
+	s.mu.Unlock()
+	select {
+	case <-empty:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Cut ends the context of every item, and gives them [Grace] to return.
+func (s *Set) Cut(cause error) {
+	s.mu.Lock()
+	s.cause = cause
+	s.cut += len(s.items)
+	for item := range s.items {
+		item.cancel(cause)
+	}
+	s.mu.Unlock()
+	grace, cancel := context.WithTimeout(context.Background(), Grace)
+	defer cancel()
+	s.Wait(grace)
+}
+
+// Progress is how far a drain has come.
+type Progress struct {
+	Waiting       string // what is in hand, such as "GET /export x2, POST /signup"
+	Finished, Cut int
+}
+
+// Progress may be called at any time.
+func (s *Set) Progress() Progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	counts := map[string]int{}
+	for item := range s.items {
+		counts[item.name]++
+	}
+	names := slices.Sorted(maps.Keys(counts))
+	for i, name := range names {
+		if counts[name] > 1 {
+			names[i] = fmt.Sprintf("%s x%d", name, counts[name])
+		}
+	}
+	return Progress{Waiting: strings.Join(names, ", "), Finished: s.finished, Cut: s.cut}
+}

@@ -1,0 +1,46 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lastcall/lastcall/infra/queue"
+)
+
+// asynqLog is an asynq.Logger. In an outage each of asynq's loops complains on
+// each turn, so past a few lines a minute they go to the debug level.
+type asynqLog struct {
+	log   *slog.Logger
+	cut   <-chan struct{} // closed once the connections are cut, and errors expected
+	quota *rate.Limiter
+}
+
+func newAsynqLog(connected context.Context, log *slog.Logger) asynqLog {
+	return asynqLog{log, connected.Done(), rate.NewLimiter(rate.Every(10*time.Second), 3)}
+}
+
+func (l asynqLog) Debug(args ...any) { l.write(slog.LevelDebug, args) }
+func (l asynqLog) Info(args ...any)  { l.write(slog.LevelDebug, args) }
+func (l asynqLog) Warn(args ...any)  { l.write(slog.LevelWarn, args) }
+func (l asynqLog) Error(args ...any) { l.write(slog.LevelError, args) }
+func (l asynqLog) Fatal(args ...any) { l.write(slog.LevelError, args) }
+
+func (l asynqLog) write(level slog.Level, args []any) {
+	line := fmt.Sprint(args...)
+	if queue.IsNoise(line) {
+		return
+	}
+	select {
+	case <-l.cut:
+		level = slog.LevelDebug
+	default:
+		if !l.quota.Allow() {
+			level = slog.LevelDebug
+		}
+	}
+	l.log.Log(context.Background(), level, "asynq", "message", line)
+}
