@@ -108,14 +108,22 @@ func (p *Pool) Ping(ctx context.Context) error {
 	return err
 }
 
+// Check is Ping within HEALTH_CHECK_TIMEOUT, with an error that names the server.
+func (p *Pool) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+	if err := p.Ping(ctx); err != nil {
+		return fmt.Errorf("cannot reach Postgres at %s: %w", p.addr, err)
+	}
+	return nil
+}
+
 // Run checks the server, and closes the pool when ctx ends.
 func (p *Pool) Run(ctx context.Context, ready func()) error {
 	defer p.log.Info("database closed")
 	defer p.Close()
-	check, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
-	if err := p.Ping(check); err != nil {
-		return fmt.Errorf("cannot reach Postgres at %s: %w", p.addr, err)
+	if err := p.Check(ctx); err != nil {
+		return err
 	}
 	ready()
 	<-ctx.Done()
@@ -129,9 +137,9 @@ func (p *Pool) Close() {
 	p.sockets.Cut()
 }
 
-// Listen calls wake for each notification on channel until ctx ends. Some are
+// Listen signals wake for each notification on channel until ctx ends. Some are
 // lost in a reconnection, and all behind PgBouncer, so callers also poll.
-func (p *Pool) Listen(ctx context.Context, channel string, wake func()) {
+func (p *Pool) Listen(ctx context.Context, channel string, wake chan<- struct{}) {
 	own := sockets.NewSet()
 	listener := pq.NewDialListener(dialFunc(own.Dial), p.dsn, time.Second, 2*time.Second, nil)
 	go func() { _ = listener.Listen(channel) }() // it blocks until connected
@@ -140,6 +148,9 @@ func (p *Pool) Listen(ctx context.Context, channel string, wake func()) {
 		_ = listener.Close()
 	})()
 	for range listener.Notify {
-		wake()
+		select {
+		case wake <- struct{}{}:
+		default:
+		}
 	}
 }

@@ -1,0 +1,193 @@
+package jobs
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/hibiken/asynq"
+	"github.com/lib/pq"
+
+	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/infra/queue"
+)
+
+// DeliveryType is the type of the tasks that carry jobs.
+const DeliveryType = "lastcall:job"
+
+const (
+	pageSize     = 1000
+	quickestPoll = 4 * time.Millisecond
+	slowestPoll  = 500 * time.Millisecond
+)
+
+// A delivery is one sending of a job to Redis. The task's ID holds the job's
+// and the number, and its payload is the job's type.
+type delivery struct {
+	ID     string `db:"id"`
+	Type   string `db:"type"`
+	Queue  string `db:"queue"`
+	Number int64  `db:"delivery"`
+}
+
+func (d delivery) taskID() string { return "job:" + d.ID + ":" + strconv.FormatInt(d.Number, 10) }
+
+func parseDelivery(taskID string) (d delivery, ok bool) {
+	id, number, _ := strings.Cut(strings.TrimPrefix(taskID, "job:"), ":")
+	n, err := strconv.ParseInt(number, 10, 32)
+	return delivery{ID: id, Number: n}, err == nil && len(id) == 36 && uuid.Validate(id) == nil
+}
+
+// send puts deliveries in Redis. reconcile finds any that do not arrive.
+func (c *Client) send(ctx context.Context, deliveries []delivery) error {
+	tasks := make([]*asynq.Task, len(deliveries))
+	for i, d := range deliveries {
+		tasks[i] = asynq.NewTask(DeliveryType, []byte(d.Type), asynq.Queue(d.Queue), asynq.TaskID(d.taskID()), asynq.Timeout(maxTimeout))
+	}
+	for _, r := range c.queue.EnqueueMany(ctx, tasks) {
+		if r.Err != nil && !errors.Is(r.Err, asynq.ErrTaskIDConflict) {
+			return r.Err
+		}
+	}
+	return nil
+}
+
+// forward sends the jobs that this process has just submitted.
+func (c *Client) forward(work context.Context, stop <-chan struct{}) {
+	outage := logging.Outage{Log: c.log, What: "sending jobs to Redis"}
+	for {
+		var next []delivery
+		select {
+		case next = <-c.outgoing:
+		case <-stop:
+			if len(c.outgoing) == 0 || work.Err() != nil {
+				return
+			}
+		}
+		for len(c.outgoing) > 0 && len(next) < pageSize {
+			next = append(next, <-c.outgoing...)
+		}
+		outage.Note(c.send(work, next))
+	}
+}
+
+// dispatch sends the jobs that are due, until ctx ends. It polls ever more
+// slowly while it finds nothing.
+func (c *Client) dispatch(ctx context.Context, wake <-chan struct{}) {
+	outage := logging.Outage{Log: c.log, What: "dispatching jobs"}
+	for wait := slowestPoll; ; {
+		n, err := c.dispatchPage(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case !outage.Note(err):
+			wait = slowestPoll
+		case n == pageSize:
+			continue
+		case n > 0:
+			wait = quickestPoll
+		default:
+			wait = min(2*wait, slowestPoll)
+		}
+		select {
+		case <-time.After(wait):
+		case <-wake:
+			wait = quickestPoll / 2
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// dispatchPage does not wait for its commit to reach the disk. If a crash
+// undoes that, the same delivery is sent again, and is claimed once.
+func (c *Client) dispatchPage(ctx context.Context) (int, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	var due []delivery
+	err := c.pool.Own.SelectContext(ctx, &due, `
+		UPDATE lastcall_jobs SET queued_at = now(), delivery = delivery + 1
+		WHERE id = ANY (ARRAY(
+			SELECT id FROM lastcall_jobs WHERE status = 'pending' AND queued_at IS NULL AND run_at <= now()
+			ORDER BY run_at LIMIT $1 FOR UPDATE SKIP LOCKED))
+		AND (SELECT set_config('synchronous_commit', 'off', true)) = 'off'
+		RETURNING id, type, queue, delivery`, pageSize)
+	if err != nil {
+		return 0, err
+	}
+	slices.SortFunc(due, func(a, b delivery) int { return strings.Compare(a.ID, b.ID) })
+	return len(due), c.send(ctx, due)
+}
+
+// reconcile looks for deliveries that Redis does not have, a page at a time
+// from the given ID on, and has them dispatched again. It goes on to the next
+// page at once only while it finds some, and returns where to go on from.
+func (c *Client) reconcile(ctx context.Context, after string) (string, error) {
+	for {
+		next, lost, err := c.reconcilePage(ctx, after)
+		if err != nil {
+			return "", err // Redis may come back empty, so the oldest come first
+		}
+		if lost > 0 {
+			c.log.Warn("sending jobs again that Redis does not have", "jobs", lost)
+			c.wake(ctx)
+		}
+		if after = next; lost == 0 || next == "" {
+			return next, nil
+		}
+	}
+}
+
+func (c *Client) reconcilePage(ctx context.Context, after string) (next string, lost int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if after == "" {
+		after = uuid.Nil.String()
+	}
+	var out []delivery
+	err = c.pool.Own.SelectContext(ctx, &out, `
+		SELECT id, queue, delivery FROM lastcall_jobs
+		WHERE queued_at < now() - interval '3 seconds' AND id > $1 ORDER BY id LIMIT $2`, after, pageSize)
+	if err != nil || len(out) == 0 {
+		return "", 0, err
+	}
+	if len(out) == pageSize {
+		next = out[pageSize-1].ID
+	}
+	refs := make([]queue.Ref, len(out))
+	for i, d := range out {
+		refs[i] = queue.Ref{Queue: d.Queue, ID: d.taskID()}
+	}
+	alive, err := c.queue.WillRun(ctx, refs)
+	var missing []delivery
+	for i, ok := range alive {
+		if !ok {
+			missing = append(missing, out[i])
+		}
+	}
+	if missing == nil {
+		return next, 0, err
+	}
+	ids, numbers := keysOf(missing)
+	result, err := c.pool.Own.ExecContext(ctx, `
+		UPDATE lastcall_jobs SET queued_at = NULL WHERE id IN (
+			SELECT j.id FROM unnest($1::uuid[], $2::int[]) AS m(id, delivery) JOIN lastcall_jobs j USING (id, delivery)
+			WHERE j.queued_at IS NOT NULL FOR UPDATE OF j SKIP LOCKED)`, ids, numbers)
+	if err != nil {
+		return "", 0, err
+	}
+	n, err := result.RowsAffected()
+	return next, int(n), err
+}
+
+func keysOf(deliveries []delivery) (ids pq.StringArray, numbers pq.Int64Array) {
+	ids, numbers = make(pq.StringArray, len(deliveries)), make(pq.Int64Array, len(deliveries))
+	for i, d := range deliveries {
+		ids[i], numbers[i] = d.ID, d.Number
+	}
+	return ids, numbers
+}
