@@ -1,0 +1,150 @@
+package admin
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/jmoiron/sqlx"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/worker"
+)
+
+// Metrics counts what the API and the worker do. /metrics also has all that is
+// in Prometheus's default registry, so an application's own metrics appear.
+type Metrics struct {
+	registry        *prometheus.Registry
+	requests, tasks *prometheus.HistogramVec
+	redis           *redis.Client
+}
+
+// NewMetrics returns the metrics of a process with these pools.
+func NewMetrics(db, own *sqlx.DB, rdb *redis.Client) *Metrics {
+	m := &Metrics{
+		registry: prometheus.NewRegistry(), redis: rdb,
+		requests: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "lastcall_request_duration_seconds", Help: "HTTP requests, by route template.",
+			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10},
+		}, []string{"method", "route", "status"}),
+		tasks: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "lastcall_task_duration_seconds", Help: "Runs of tasks and jobs, by type and outcome.",
+			Buckets: []float64{.001, .01, .1, 1, 5, 30, 120, 600},
+		}, []string{"type", "outcome"}),
+	}
+	m.registry.MustRegister(m.requests, m.tasks, collectors.NewDBStatsCollector(db.DB, "app"), collectors.NewDBStatsCollector(own.DB, "lastcall"))
+	return m
+}
+
+// Request is an [api.Server]'s Observe.
+func (m *Metrics) Request(method, route string, status int, took time.Duration) {
+	m.requests.WithLabelValues(method, route, strconv.Itoa(status)).Observe(took.Seconds())
+}
+
+// Task is a [worker.Worker]'s Observe.
+func (m *Metrics) Task(taskType string, outcome worker.Outcome, took time.Duration) {
+	m.tasks.WithLabelValues(taskType, string(outcome)).Observe(took.Seconds())
+}
+
+func (m *Metrics) gatherer(s Sources) prometheus.Gatherer {
+	state := prometheus.NewRegistry()
+	state.MustRegister(collector{s, m.redis})
+	return prometheus.Gatherers{prometheus.DefaultGatherer, m.registry, state}
+}
+
+// A collector reads the state of things when it is scraped.
+type collector struct {
+	Sources
+	redis *redis.Client
+}
+
+// A sink takes one sample, with its labels as names and values in turn.
+type sink func(kind prometheus.ValueType, name, help string, value float64, labels ...string)
+
+const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	put := func(kind prometheus.ValueType, name, help string, value float64, labels ...string) {
+		named := prometheus.Labels{}
+		for i := 0; i < len(labels); i += 2 {
+			named[labels[i]] = labels[i+1]
+		}
+		if m, err := prometheus.NewConstMetric(prometheus.NewDesc("lastcall_"+name, help, nil, named), kind, value); err == nil {
+			out <- m
+		}
+	}
+	put(gauge, "build_info", "The program's version.", 1, "version", c.Version)
+	for _, s := range c.Tree() {
+		put(gauge, "service_state", "1 for the state that a service is in.", 1, "service", s.Path, "state", string(s.State))
+		put(counter, "service_restarts_total", "Restarts of a service.", float64(s.Restarts), "service", s.Path)
+	}
+	pool := c.redis.PoolStats()
+	put(gauge, "redis_connections", "Connections in the shared Redis pool.", float64(pool.TotalConns))
+	put(counter, "redis_pool_timeouts_total", "Calls that got no Redis connection in time.", float64(pool.Timeouts))
+
+	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
+	defer cancel()
+	up := func(server string, err error) {
+		put(gauge, "server_up", "Whether a server answered this scrape.", oneIf(err == nil), "server", server)
+	}
+	var both sync.WaitGroup
+	both.Go(func() { up("redis", c.queues(ctx, put)) })
+	up("database", c.drains(ctx, put))
+	both.Wait()
+}
+
+func (c collector) queues(ctx context.Context, put sink) error {
+	stats, err := c.Queue.Stats(ctx)
+	if err != nil {
+		return err
+	}
+	put(gauge, "workers", "Live workers on this Redis.", float64(stats.Workers))
+	for _, q := range stats.Queues {
+		for state, n := range map[string]int{"pending": q.Pending, "active": q.Active, "scheduled": q.Scheduled, "retry": q.Retry, "archived": q.Archived} {
+			put(gauge, "queue_tasks", "Tasks in a queue, by state.", float64(n), "queue", q.Name, "state", state)
+		}
+		put(gauge, "queue_oldest_seconds", "How long the next pending task has waited.", q.OldestSeconds, "queue", q.Name)
+		put(gauge, "queue_paused", "Whether a queue is paused.", oneIf(q.Paused), "queue", q.Name)
+	}
+	return nil
+}
+
+func (c collector) drains(ctx context.Context, put sink) error {
+	_, ended, err := history.Recent(ctx, c.DB, 100)
+	if err != nil {
+		return err
+	}
+	died, worst := 0, map[string]float64{}
+	for _, i := range ended {
+		recent := time.Since(i.SeenAt) < time.Hour
+		if i.Shutdown == nil {
+			died += int(oneIf(recent))
+			continue
+		}
+		for _, d := range i.Shutdown.Drains {
+			if _, seen := worst[d.Service]; !seen {
+				put(gauge, "last_drain_seconds", "How long a service's latest drain took, in any instance.", d.Seconds, "service", d.Service)
+				put(gauge, "last_drain_timeout_ratio", "The share of its timeout that a service's latest drain took.", d.Share(), "service", d.Service)
+			}
+			worst[d.Service] = max(worst[d.Service], d.Share()*oneIf(recent))
+		}
+	}
+	for service, share := range worst {
+		put(gauge, "worst_drain_timeout_ratio", "The largest share of its timeout that a drain took in the last hour.", share, "service", service)
+	}
+	put(gauge, "instances_died", "Instances that ended with no report in the last hour.", float64(died))
+	return nil
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
