@@ -1,0 +1,116 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/lastcall/lastcall/infra/devservers"
+	"github.com/lastcall/lastcall/supervisor"
+)
+
+// The commands that need servers, and start the private ones if no runner has.
+
+func (c *command) migrate() error {
+	return c.withServers(func() error {
+		a, err := c.build()
+		if err != nil {
+			return err
+		}
+		defer a.Close()
+		up := supervisor.Func(func(ctx context.Context, _ func()) error {
+			if err := a.postgres.Check(ctx); err != nil {
+				return err
+			}
+			return a.migrator.Up(ctx)
+		})
+		report := supervisor.Runner{Signals: c.signals}.Run(context.Background(), supervisor.Child{Name: "migrate", Service: up, MayFinish: true})
+		if report.Signal != nil {
+			return errors.New("interrupted; migrations may be pending")
+		} else if report.Err == nil {
+			c.log.Info("migrations are up to date")
+		}
+		return report.Err
+	})
+}
+
+func (c *command) exec() error {
+	args := c.args
+	if len(args) > 0 && args[0] == "--" {
+		args = args[1:]
+	}
+	if len(args) == 0 {
+		return mistakef("exec needs a command, as in `%s exec -- foreman start`", programName())
+	}
+	if _, err := exec.LookPath(args[0]); err != nil {
+		return mistake{err}
+	}
+	return c.withServers(func() error {
+		cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // running it is the point
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		cmd.Env = append(os.Environ(), "DATABASE_URL="+c.cfg.DatabaseURL, "REDIS_URL="+c.cfg.RedisURL)
+		if err := cmd.Start(); err != nil {
+			return err
+		}
+		return c.relay(cmd)
+	})
+}
+
+// relay passes signals on to cmd until it exits. cmd stays in this process's
+// group so that it can use the terminal, which sends it Ctrl-C directly.
+func (c *command) relay(cmd *exec.Cmd) error {
+	exited := make(chan error)
+	go func() { exited <- cmd.Wait() }()
+	for {
+		select {
+		case sig := <-c.signals:
+			foreground, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
+			if sig != os.Interrupt || err != nil || foreground != syscall.Getpgrp() {
+				_ = cmd.Process.Signal(sig) // it may have just exited
+			}
+		case <-exited:
+			if status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+				return exitCode(128 + int(status.Signal()))
+			}
+			return exitCode(cmd.ProcessState.ExitCode())
+		}
+	}
+}
+
+// withServers keeps the private servers up while fn runs. Signals are fn's.
+func (c *command) withServers(fn func() error) error {
+	servers, err := devservers.Open(&c.cfg, c.log)
+	if errors.Is(err, devservers.ErrInUse) {
+		if err := devservers.Find(&c.cfg); err != nil {
+			return err
+		}
+		return fn()
+	} else if err != nil {
+		return err
+	}
+	defer servers.Close()
+	if len(servers.Children()) == 0 {
+		return fn()
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	up, down := make(chan struct{}), make(chan error, 1)
+	go func() { down <- supervisor.Group(servers.Children()...).Run(ctx, func() { close(up) }) }()
+	select {
+	case <-up:
+		err = fn()
+	case <-c.signals:
+		err = errors.New("interrupted")
+	case err = <-down:
+		down <- nil
+	}
+	stop()
+	if serverErr := <-down; serverErr != nil {
+		return serverErr
+	}
+	return err
+}

@@ -1,0 +1,91 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/lastcall/lastcall/infra/devservers"
+)
+
+func (c *command) run() error {
+	launch := Launch{Signals: c.signals}
+	if err := underSystemd(&launch); err != nil {
+		return err
+	}
+	defer feedWatchdog()()
+	servers, err := devservers.Open(&c.cfg, c.log)
+	if err != nil {
+		return err
+	}
+	defer servers.Close()
+	launch.servers = servers.Children()
+
+	a, err := c.build()
+	if err != nil {
+		return err
+	}
+	return exitCode(a.Run(context.Background(), launch).ExitCode())
+}
+
+// build calls setup, which may take long: a signal meanwhile is a clean exit.
+func (c *command) build() (*App, error) {
+	var a *App
+	built := make(chan error, 1)
+	go func() {
+		var err error
+		defer func() {
+			if v := recover(); v != nil {
+				err = fmt.Errorf("setup panicked: %v\n%s", v, debug.Stack())
+			}
+			built <- err
+		}()
+		if a, err = New(c.cfg, c.log, c.setup); err != nil {
+			err = mistake{err}
+		}
+	}()
+	select {
+	case err := <-built:
+		return a, err
+	case sig := <-c.signals:
+		c.log.Info("shutdown signal received", "signal", sig.String())
+		return nil, exitCode(0)
+	}
+}
+
+// underSystemd takes the socket that systemd holds, if any, and has it told of
+// the process's state. Elsewhere all this does nothing.
+func underSystemd(launch *Launch) error {
+	sockets, err := activation.Listeners()
+	if err != nil || len(sockets) > 1 || len(sockets) == 1 && sockets[0] == nil {
+		return mistake{errors.Join(errors.New("LISTEN_FDS: socket activation takes one listening stream socket"), err)}
+	}
+	if len(sockets) == 1 {
+		launch.API, launch.inherited = sockets[0], true
+	}
+	launch.Ready = func() { notify(daemon.SdNotifyReady) }
+	launch.stopping = func() { notify(daemon.SdNotifyStopping) }
+	return nil
+}
+
+// feedWatchdog shows systemd that the process is not frozen. Like liveness, it
+// does not depend on the servers: a restart would not bring them back.
+func feedWatchdog() (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	if limit, _ := daemon.SdWatchdogEnabled(false); limit > 0 {
+		go func() {
+			for ctx.Err() == nil {
+				notify(daemon.SdNotifyWatchdog)
+				time.Sleep(limit / 3)
+			}
+		}()
+	}
+	return stop
+}
+
+func notify(state string) { _, _ = daemon.SdNotify(false, state) } // systemd acts on silence

@@ -1,0 +1,174 @@
+package app
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/internal/inflight"
+	"github.com/lastcall/lastcall/supervisor"
+)
+
+const (
+	progressEvery = 3 * time.Second
+	closeCall     = 0.8 // of a timeout
+	closingUp     = 2 * time.Second
+)
+
+// A watcher turns the supervisor's events into the log, readiness, the live
+// tree and the report for the history.
+type watcher struct {
+	log    *slog.Logger
+	launch Launch
+	ready  atomic.Bool
+
+	mu       sync.Mutex
+	drainers map[string]drainer // by name
+	tree     []supervisor.Status
+	index    map[string]int
+	stopping time.Time
+	cause    string
+	ticker   *time.Timer
+}
+
+// A drainer is a service whose drain can take time.
+type drainer struct {
+	progress       func() inflight.Progress // may be nil
+	delay, timeout time.Duration
+}
+
+func newWatcher(log *slog.Logger, launch Launch) *watcher {
+	return &watcher{log: log, launch: launch, drainers: map[string]drainer{}, index: map[string]int{}}
+}
+
+func (w *watcher) follow(name string, d drainer) {
+	if d.progress == nil {
+		d.progress = func() inflight.Progress { return inflight.Progress{} }
+	}
+	w.drainers[name] = d
+}
+
+func nameOf(s supervisor.Status) string { return strings.TrimPrefix(s.Path, "app/") }
+
+func (w *watcher) observe(e supervisor.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case e.Hurry:
+		w.log.Warn("second interrupt: cutting the drain short")
+		return
+	case e.Signal != nil:
+		w.log.Info("shutdown signal received", "signal", e.Signal.String())
+		w.beginStopping("signal: " + e.Signal.String())
+		return
+	}
+	if i, ok := w.index[e.Path]; ok {
+		w.tree[i] = e.Status
+	} else {
+		w.index[e.Path], w.tree = len(w.tree), append(w.tree, e.Status)
+	}
+
+	switch d, followed := w.drainers[nameOf(e.Status)]; {
+	case e.Path == "app" && e.State == supervisor.Running && w.stopping.IsZero():
+		w.beginServing()
+	case e.Path == "app" && e.State == supervisor.Draining:
+		w.beginStopping("")
+	case e.State == supervisor.Restarting:
+		w.log.Warn("service failed; restarting it", "service", nameOf(e.Status), "error", e.Err)
+	case e.Err != nil && !e.Supervisor:
+		w.log.Error("service failed", "service", nameOf(e.Status), "error", e.Err)
+		if w.cause == "" {
+			first, _, _ := strings.Cut(e.Err.Error(), "\n")
+			w.cause = nameOf(e.Status) + ": " + first
+		}
+	case followed && e.State == supervisor.Stopped && float64(e.Took-d.delay) > closeCall*float64(d.timeout):
+		w.log.Warn("drain came close to its timeout", "service", nameOf(e.Status), "took", e.Took-d.delay, "timeout", d.timeout)
+	}
+}
+
+func (w *watcher) beginServing() {
+	var longest time.Duration
+	for _, d := range w.drainers {
+		longest = max(longest, d.delay+d.timeout)
+	}
+	w.ready.Store(true)
+	w.log.Info("ready", "version", programVersion(), "worst_case_drain", (longest + closingUp).String())
+	if w.launch.Ready != nil {
+		w.launch.Ready()
+	}
+}
+
+func (w *watcher) beginStopping(cause string) {
+	w.ready.Store(false)
+	w.cause = cmp.Or(w.cause, cause)
+	if w.stopping.IsZero() {
+		w.stopping, w.ticker = time.Now(), time.AfterFunc(progressEvery, w.tellProgress)
+		if w.launch.stopping != nil {
+			w.launch.stopping()
+		}
+	}
+}
+
+// tellProgress says what each drain is waiting for.
+func (w *watcher) tellProgress() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, s := range w.tree {
+		if d, ok := w.drainers[nameOf(s)]; ok && s.State == supervisor.Draining {
+			left := max(s.Budget-time.Since(s.Since), 0).Round(time.Second)
+			w.log.Info("still draining", "service", nameOf(s), "waiting_for", d.progress().Waiting, "left", left.String())
+			w.ticker.Reset(progressEvery)
+		}
+	}
+}
+
+func (w *watcher) statuses() []supervisor.Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.tree)
+}
+
+// shutdown is the report so far. SHUTDOWN_DELAY is not counted as draining.
+func (w *watcher) shutdown() history.Shutdown {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	report := history.Shutdown{Cause: cmp.Or(w.cause, "stopped by the program"), Drains: []history.Drain{}}
+	for _, s := range w.tree {
+		report.Failed = report.Failed || s.State == supervisor.Failed || s.State == supervisor.Abandoned
+		if d, ok := w.drainers[nameOf(s)]; ok && s.State != supervisor.Waiting {
+			progress := d.progress()
+			report.Drains = append(report.Drains, history.Drain{
+				Service: nameOf(s), Outcome: string(s.State), Seconds: max(s.Took-d.delay, 0).Seconds(), Timeout: d.timeout.Seconds(),
+				Finished: progress.Finished, Cut: progress.Cut,
+			})
+		}
+	}
+	return report
+}
+
+// conclude logs the one summary of the report.
+func (w *watcher) conclude(report supervisor.Report) {
+	shutdown := w.shutdown()
+	attrs := []any{"cause", shutdown.Cause, "exit_code", report.ExitCode()}
+	for _, d := range shutdown.Drains {
+		attrs = append(attrs, d.Service, d.String())
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ticker != nil {
+		w.ticker.Stop()
+		attrs = append(attrs, "took", time.Since(w.stopping).Round(time.Millisecond).String())
+	}
+	if report.Err == nil {
+		w.log.Info("shutdown complete", attrs...)
+		return
+	}
+	first, _, _ := strings.Cut(fmt.Sprint(report.Err), "\n") // "service failed" has told the rest
+	w.log.Error("shutdown complete", append(attrs, "error", first)...)
+}
