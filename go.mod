@@ -3,6 +3,7 @@ module github.com/lastcall/lastcall
 go 1.26.8
 
 require (
+	github.com/coder/websocket v1.8.15
 	github.com/coreos/go-systemd/v22 v22.8.0
 	github.com/felixge/httpsnoop v1.1.0
 	github.com/gofrs/flock v0.13.2

@@ -1,0 +1,2 @@
+web: env SERVICES=api bin/lastcall
+worker: env SERVICES=worker bin/lastcall

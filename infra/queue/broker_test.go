@@ -1,0 +1,177 @@
+package queue_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/apptest"
+)
+
+// A newerAsynq changes the scripts of the server that it stands under.
+type newerAsynq struct {
+	*queue.Broker
+	changes func(script string) bool
+}
+
+func (newerAsynq) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
+	return redis.NewCmdResult(nil, redis.ErrNoScript)
+}
+
+func (n newerAsynq) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
+	if n.changes(script) {
+		script += " -- a later version"
+	}
+	return n.Broker.Eval(ctx, script, keys, args...)
+}
+
+// serve runs an asynq server of two slots on a broker.
+func serve(t *testing.T, rdb *redis.Client, changes func(string) bool, handle asynq.HandlerFunc) {
+	t.Helper()
+	queues, own := map[string]int{"default": 1}, redis.NewClient(&redis.Options{Network: "unix", Addr: rdb.Options().Addr})
+	broker := queue.NewBroker(own, queues, 2, slog.New(slog.DiscardHandler))
+	server := asynq.NewServerFromRedisClient(newerAsynq{broker, changes}, asynq.Config{
+		Concurrency: 2, Queues: queues, TaskCheckInterval: 10 * time.Millisecond, LogLevel: asynq.FatalLevel,
+	})
+	ctx, stop := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() { broker.Run(ctx); close(done) }()
+	if err := server.Start(handle); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		<-broker.Stop()
+		server.Shutdown()
+		stop()
+		own.Close()
+		<-done
+	})
+}
+
+func unchanged(string) bool { return false }
+
+func TestUnknownScriptsPassThrough(t *testing.T) {
+	for name, changes := range map[string]func(string) bool{
+		"all":      func(string) bool { return true },
+		"fetching": func(script string) bool { return strings.Contains(script, "RPOPLPUSH") },
+		"settling": func(script string) bool { return strings.Contains(script, "LREM") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			rdb := connect(t)
+			client := queue.NewClient(rdb)
+			for range 20 {
+				client.EnqueueMany(t.Context(), []*asynq.Task{asynq.NewTask("good", nil), asynq.NewTask("bad", nil)}, asynq.MaxRetry(0))
+			}
+			var runs atomic.Int32
+			serve(t, rdb, changes, func(_ context.Context, task *asynq.Task) error {
+				if runs.Add(1); task.Type() == "bad" {
+					return errors.New("bad")
+				}
+				return nil
+			})
+			apptest.Eventually(t, "all are settled", func() bool {
+				q, err := client.Inspector().GetQueueInfo("default")
+				return err == nil && q.Processed == 40 && q.Archived == 20 && q.Size == 20
+			})
+			if runs.Load() != 40 {
+				t.Error("runs:", runs.Load())
+			}
+		})
+	}
+}
+
+// orphan makes a task active with no owner. A zero lease is none.
+func orphan(t *testing.T, rdb *redis.Client, id string, lease time.Time, crashes int) {
+	t.Helper()
+	ctx := t.Context()
+	if _, err := queue.NewClient(rdb).Enqueue(ctx, "t", nil, asynq.TaskID(id), asynq.MaxRetry(0)); err != nil {
+		t.Fatal(err)
+	}
+	rdb.RPopLPush(ctx, "asynq:{default}:pending", "asynq:{default}:active")
+	rdb.HSet(ctx, "asynq:{default}:t:"+id, "state", "active", "crashes", crashes)
+	if !lease.IsZero() {
+		rdb.ZAdd(ctx, "asynq:{default}:lease", redis.Z{Member: id, Score: float64(lease.Unix())})
+	}
+}
+
+func TestEveryActiveTaskWithoutAnOwnerIsRecovered(t *testing.T) {
+	rdb := connect(t)
+	expired := time.Now().Add(-time.Minute)
+	orphan(t, rdb, "expired", expired, 0)
+	orphan(t, rdb, "suspect", expired, 3)
+	orphan(t, rdb, "killer", expired, 4)
+	orphan(t, rdb, "no lease", time.Time{}, 0)
+	orphan(t, rdb, "endless lease", time.Now().Add(time.Hour), 0)
+	rdb.LPush(t.Context(), "asynq:{default}:active", "no task")
+	rdb.LPush(t.Context(), "asynq:{default}:pending", "no task either")
+
+	ran := make(chan string, 10)
+	serve(t, rdb, unchanged, func(ctx context.Context, _ *asynq.Task) error {
+		id, _ := asynq.GetTaskID(ctx)
+		if retried, _ := asynq.GetRetryCount(ctx); retried != 0 || id == "killer" {
+			t.Errorf("%s ran, with %d attempts spent", id, retried)
+		}
+		ran <- id
+		return nil
+	})
+	for _, want := range []string{"expired", "suspect"} {
+		if id := <-ran; id != "expired" && id != "suspect" {
+			t.Errorf("%s ran before %s, and before its lease could end", id, want)
+		}
+	}
+	inspector := queue.NewClient(rdb).Inspector()
+	killer, err := inspector.GetTaskInfo("default", "killer")
+	if err != nil || killer.State != asynq.TaskStateArchived || !strings.Contains(killer.LastErr, "died 5 times") || time.Since(killer.LastFailedAt) > time.Hour {
+		t.Errorf("%+v, %v", killer, err)
+	}
+
+	// The others now have leases that end within the bound. Let them.
+	for _, lease := range rdb.ZRangeWithScores(t.Context(), "asynq:{default}:lease", 0, -1).Val() {
+		if left := time.Until(time.Unix(int64(lease.Score), 0)); left > 31*time.Second {
+			t.Errorf("%s is leased for %v", lease.Member, left)
+		}
+		rdb.ZAddXX(t.Context(), "asynq:{default}:lease", redis.Z{Member: lease.Member, Score: 1})
+	}
+	apptest.Eventually(t, "only the killer is left", func() bool {
+		q, err := inspector.GetQueueInfo("default")
+		return err == nil && q.Size == 1 && len(ran) == 2
+	})
+}
+
+func TestAVerdictOnATaskThatWentElsewhereIsIgnored(t *testing.T) {
+	for name, verdict := range map[string]error{"success": nil, "failure": errors.New("late")} {
+		t.Run(name, func(t *testing.T) {
+			rdb := connect(t)
+			client := queue.NewClient(rdb)
+			ran := make(chan struct{})
+			serve(t, rdb, unchanged, func(ctx context.Context, task *asynq.Task) error {
+				if task.Type() == "next" {
+					return nil
+				}
+				defer close(ran)
+				rdb.HSet(ctx, "asynq:{default}:t:id", "owner", "another worker")
+				return verdict
+			})
+			client.EnqueueMany(t.Context(), []*asynq.Task{asynq.NewTask("t", nil, asynq.TaskID("id"))})
+			<-ran
+			for i := range 3 { // each of these follows that verdict to Redis
+				client.EnqueueMany(t.Context(), []*asynq.Task{asynq.NewTask("next", nil)})
+				apptest.Eventually(t, "the next is done", func() bool {
+					n, _ := rdb.Get(t.Context(), "asynq:{default}:processed").Int()
+					return n > i
+				})
+			}
+			if task, err := client.Inspector().GetTaskInfo("default", "id"); err != nil || task.State != asynq.TaskStateActive {
+				t.Errorf("%+v, %v", task, err)
+			}
+		})
+	}
+}
