@@ -133,6 +133,14 @@ func (a *App) check() error {
 	mistakes := make([]error, 2)
 	a.migrator, mistakes[0] = migrate.New(a.postgres.Own, a.migrations, a.Log)
 	a.scheduler, mistakes[1] = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
+	taken := strings.Fields("all api worker scheduler jobs admin history migrations redis database redis-server postgres-server")
+	for _, child := range a.services {
+		name := strings.ToLower(child.Name)
+		if name == "" || slices.Contains(taken, name) || strings.ContainsAny(name, ",/ ") || child.Service == nil {
+			mistakes = append(mistakes, fmt.Errorf("service %q: it needs a Service, and a name of its own with no comma, slash or space", child.Name))
+		}
+		taken = append(taken, name)
+	}
 	for _, name := range a.Config.Services {
 		if !slices.ContainsFunc(a.selectable(), func(known string) bool { return strings.EqualFold(known, name) }) {
 			mistakes = append(mistakes, fmt.Errorf("SERVICES: unknown service %q; the known ones are %s", name, strings.Join(a.selectable(), ", ")))

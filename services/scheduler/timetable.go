@@ -36,6 +36,9 @@ func parse(spec, zone string) (timetable, error) {
 		return func(t time.Time) time.Time { return t.Truncate(every).Add(every) }, nil
 	}
 
+	if strings.Contains(spec, "=") { // cron panics on a zone that no spec follows
+		return nil, errors.New("not a cron spec")
+	}
 	parsed, err := parser.Parse(spec)
 	fields, ok := parsed.(*cron.SpecSchedule)
 	if !ok {

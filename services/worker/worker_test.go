@@ -169,7 +169,7 @@ func TestStopsUnderLoadLeaveNothingActiveAndRepeatNothing(t *testing.T) {
 	for done.Load() < total {
 		from := done.Load()
 		a = apptest.StartOn(t, cfg, setup)
-		apptest.Eventually(t, "it is busy", func() bool { return done.Load() > from })
+		apptest.Eventually(t, "it is busy", func() bool { return done.Load() >= min(from+300, total) })
 		a.Drain()
 		stats, _ := a.Queue.Stats(t.Context())
 		left := 0
