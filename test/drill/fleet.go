@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/lastcall/lastcall/test/rig"
+)
+
+// A fleet is nginx, two APIs, two workers and their servers.
+type fleet struct {
+	*rig.Scope
+	program   string
+	hasJobs   bool
+	postgres  rig.Postgres
+	redis     rig.Redis
+	ledger    string
+	front     int
+	ports     [2]int
+	processes [4]*rig.Process // the APIs, then the workers
+	lastID    int
+}
+
+// nginx sends a POST to another upstream only if it has not been written yet,
+// which leaves refused connections. An upstream is listed once for each try.
+const nginxConf = `
+daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+events { worker_connections 8000; }
+http {
+	access_log off;
+	client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+	upstream api { %s keepalive 64; }
+	server {
+		listen %s backlog=4096;
+		keepalive_requests 1000000;
+		location / {
+			proxy_pass http://api;
+			proxy_http_version 1.1;
+			proxy_set_header Connection "";
+			proxy_next_upstream error;
+		}
+	}
+}`
+
+func newFleet(s *rig.Scope, program string, hasJobs bool) *fleet {
+	dir := rig.Dir(s)
+	f := &fleet{
+		Scope: s, program: program, hasJobs: hasJobs, postgres: rig.NewPostgres(s), redis: rig.NewRedis(s, "--appendonly", "yes"),
+		ledger: rig.WriteFile(s, dir, "ledger", ""), front: rig.Port(), ports: [2]int{rig.Port(), rig.Port()},
+	}
+	f.postgres.DB.MustExec("CREATE TABLE counter AS SELECT 0 AS n")
+	for i := range f.processes {
+		f.start(i)
+	}
+	upstreams := strings.Repeat(fmt.Sprintf("server %s max_fails=0; server %s max_fails=0; ", rig.Addr(f.ports[0]), rig.Addr(f.ports[1])), 3)
+	conf := rig.WriteFile(s, dir, "nginx.conf", fmt.Sprintf(nginxConf, upstreams, rig.Addr(f.front)))
+	rig.Start(s, rig.Command(nil, "nginx", "-e", "stderr", "-p", dir, "-c", conf))
+	rig.Until(s, "nginx listens", func() bool {
+		conn, err := net.Dial("tcp", rig.Addr(f.front))
+		return err == nil && conn.Close() == nil
+	})
+	return f
+}
+
+func (f *fleet) start(i int) {
+	env := []string{f.postgres.Env(), f.redis.Env(), "LEDGER=" + f.ledger, "WORKER_CONCURRENCY=25", "SERVICES=worker"}
+	if i < len(f.ports) {
+		env = append(env, "SERVICES=api", "APP_HOST=127.0.0.1", fmt.Sprint("APP_PORT=", f.ports[i]))
+	}
+	f.processes[i] = rig.Start(f, rig.Command(env, f.program)).Await(`"msg":"ready"`)
+}
+
+func (f *fleet) restart(i int) {
+	if code, _ := f.processes[i].Term(); code != 0 {
+		log := f.processes[i].Log()
+		f.Fatal("a graceful stop gave exit code", code, "after\n", log[max(0, len(log)-2000):])
+	}
+	f.start(i)
+}
+
+func (f *fleet) kill(i int) {
+	f.processes[i].Kill()
+	f.start(i)
+}
+
+// wipeRedis lets a backlog form first, so that there is something to lose.
+func (f *fleet) wipeRedis() {
+	inspector := asynq.NewInspectorFromRedisClient(f.redis.Client)
+	rig.Must(f, inspector.PauseQueue("default"))
+	rig.Until(f, "there is a backlog", func() bool {
+		q, err := inspector.GetQueueInfo("default")
+		return err == nil && q.Pending > 50
+	})
+	rig.Must(f, f.redis.Client.FlushAll(context.Background()).Err())
+}

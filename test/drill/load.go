@@ -1,0 +1,125 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/lib/pq"
+
+	"github.com/lastcall/lastcall/test/rig"
+)
+
+const (
+	jobEvery    = 10 // requests
+	maxInFlight = 2000
+)
+
+// A tally is the ledger of one phase. An answer is the application's, be it a
+// 503; a request that nginx had to answer itself was dropped.
+type tally struct {
+	sent, answered          int
+	tasks, run, twice, lost int // of those accepted
+	jobs, jobsLost          int
+	rows, counter           int // since the start
+	settled                 time.Duration
+}
+
+func (t tally) String() string {
+	jobs := "-\t-\t-"
+	if t.jobs > 0 {
+		jobs = fmt.Sprintf("%d\t%d\t%d of %d", t.jobs, t.jobsLost, t.counter, t.rows)
+	}
+	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d\t%d\t%s\t%v\t",
+		t.sent, t.answered, t.sent-t.answered, t.tasks, t.run, t.twice, t.lost, jobs, t.settled.Round(time.Second))
+}
+
+func (f *fleet) run(p phase) (t tally) {
+	stop := make(chan struct{})
+	go func() {
+		defer close(stop)
+		p.do()
+	}()
+	tasks, jobs := f.load(&t, p.jobsOnly, stop)
+
+	// Long enough for stock asynq to recover the tasks of a killed worker.
+	ended := time.Now()
+	rig.Within(200*time.Second, f.idle)
+	t.settled = time.Since(ended)
+
+	text, err := os.ReadFile(f.ledger)
+	rig.Must(f, err)
+	runs := map[string]int{}
+	for id := range strings.FieldsSeq(string(text)) {
+		runs[id]++
+	}
+	for _, id := range tasks {
+		t.run += min(runs[strconv.Itoa(id)], 1)
+		t.twice += min(runs[strconv.Itoa(id)]/2, 1)
+	}
+	t.tasks, t.lost, t.jobs = len(tasks), len(tasks)-t.run, len(jobs)
+	if f.hasJobs {
+		rig.Must(f, f.postgres.DB.QueryRow(`SELECT (SELECT n FROM counter), (SELECT count(*) FROM lastcall_jobs),
+			(SELECT count(*) FROM (SELECT unnest($1::text[]) EXCEPT SELECT payload::text FROM lastcall_jobs WHERE status = 'completed') lost)`,
+			pq.Array(jobs)).Scan(&t.counter, &t.rows, &t.jobsLost))
+	}
+	return t
+}
+
+// load sends requests at a steady rate, whatever becomes of earlier ones, and
+// never repeats one. It returns the numbers of the tasks and jobs accepted.
+func (f *fleet) load(t *tally, jobsOnly bool, stop <-chan struct{}) (tasks, jobs []int) {
+	client := &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: maxInFlight}}
+	defer client.CloseIdleConnections()
+	var mu sync.Mutex
+	var all sync.WaitGroup
+	slots := make(chan struct{}, maxInFlight)
+	send := func(path string, id int, accepted *[]int) {
+		defer func() { <-slots }()
+		status := 0
+		if response, err := client.Post(fmt.Sprintf("http://%s%s?id=%d", rig.Addr(f.front), path, id), "", nil); err == nil {
+			_, _ = io.Copy(io.Discard, response.Body)
+			_, status = response.Body.Close(), response.StatusCode
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if t.sent++; status == http.StatusOK || status == http.StatusServiceUnavailable {
+			t.answered++
+		}
+		if status == http.StatusOK {
+			*accepted = append(*accepted, id)
+		}
+	}
+
+	for next := time.Now(); ; next = next.Add(time.Second / time.Duration(*rate)) {
+		select {
+		case <-stop:
+			all.Wait()
+			return tasks, jobs
+		case <-time.After(time.Until(next)):
+		}
+		f.lastID++
+		if id := f.lastID; f.hasJobs && id%jobEvery == 0 {
+			slots <- struct{}{}
+			all.Go(func() { send("/job", id, &jobs) })
+		} else if !jobsOnly {
+			slots <- struct{}{}
+			all.Go(func() { send("/task", id, &tasks) })
+		}
+	}
+}
+
+func (f *fleet) idle() bool {
+	q, err := asynq.NewInspectorFromRedisClient(f.redis.Client).GetQueueInfo("default")
+	busy := err != nil || q.Size > q.Archived
+	if !busy && f.hasJobs {
+		err = f.postgres.DB.Get(&busy, "SELECT EXISTS (SELECT FROM lastcall_jobs WHERE status IN ('pending', 'running'))")
+	}
+	return err == nil && !busy
+}

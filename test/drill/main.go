@@ -1,0 +1,114 @@
+// Drill runs two API and two worker processes behind nginx, under steady load,
+// while it restarts them, kills them and breaks their servers. It fails if
+// lastcall breaks a guarantee. The baseline's figures are for comparison.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"text/tabwriter"
+	"time"
+
+	"github.com/lastcall/lastcall/test/rig"
+)
+
+var (
+	restarts = flag.Int("restarts", 100, "graceful restarts")
+	faults   = flag.Int("faults", 24, "kills and server faults")
+	rate     = flag.Int("rate", 1500, "requests a second")
+	seed     = flag.Uint64("seed", 1, "of the faults")
+	baseline = flag.Bool("baseline", true, "drill the baseline too")
+)
+
+func main() {
+	flag.Parse()
+	rig.Main(func(s *rig.Scope) {
+		bin := rig.Dir(s)
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+		fmt.Fprintln(table, "\t\trequests\tanswered\tdropped\ttasks\trun\ttwice\tlost\tjobs\tlost\tcounter\tsettled in\t")
+		var broken []string
+		for _, name := range []string{"lastcall", "baseline"} {
+			if name == "baseline" && !*baseline {
+				break
+			}
+			s.Within(func(s *rig.Scope) {
+				folder := map[string]string{"lastcall": "test/app", "baseline": "test/baseline"}[name]
+				f := newFleet(s, rig.Build(s, folder, filepath.Join(bin, name)), name == "lastcall")
+				for _, p := range f.phases() {
+					fmt.Fprintf(os.Stderr, "%s: %s\n", name, p.name)
+					t := f.run(p)
+					fmt.Fprintf(table, "%s\t%s\t%s\n", name, p.name, t)
+					if name == "lastcall" && !p.passes(t) {
+						broken = append(broken, p.name)
+					}
+				}
+			})
+		}
+		rig.Must(s, table.Flush())
+		if broken != nil {
+			s.Fatal("lastcall broke a guarantee under:", broken)
+		}
+	})
+}
+
+// A phase is something done to a fleet under load, and what must hold after it.
+type phase struct {
+	name     string
+	jobsOnly bool
+	do       func()
+	passes   func(tally) bool
+}
+
+func (f *fleet) phases() []phase {
+	random := rand.New(rand.NewPCG(*seed, 0))
+	pause := func() { time.Sleep(time.Duration(300+random.IntN(2200)) * time.Millisecond) }
+	mishaps := []func(){
+		func() { f.kill(2 + random.IntN(2)) },
+		func() { f.kill(random.IntN(2)) },
+		func() { f.redis.Freeze(); pause(); f.redis.Thaw() },
+		func() { f.redis.Down(); pause(); f.redis.Up() },
+		func() { f.postgres.Freeze(); pause(); f.postgres.Thaw() },
+		func() { f.postgres.Down(); pause(); f.postgres.Up() },
+	}
+	nothingLost := func(t tally) bool { return t.tasks+t.jobs > 0 && t.lost == 0 && t.jobsLost == 0 && t.counter == t.rows }
+
+	phases := []phase{{
+		name: fmt.Sprint(*restarts, " restarts"),
+		do: func() {
+			for i := range *restarts {
+				f.restart(i % 4)
+				time.Sleep(300 * time.Millisecond)
+			}
+		},
+		passes: func(t tally) bool { return nothingLost(t) && t.answered == t.sent && t.twice == 0 },
+	}, {
+		name: fmt.Sprint(*faults, " faults"),
+		do: func() {
+			var order []int
+			for i := range *faults {
+				if i%len(mishaps) == 0 {
+					order = random.Perm(len(mishaps))
+				}
+				mishaps[order[i%len(mishaps)]]()
+				time.Sleep(time.Second)
+				f.restart(random.IntN(4))
+			}
+		},
+		passes: nothingLost,
+	}}
+	if !f.hasJobs {
+		return phases
+	}
+	return append(phases, phase{
+		name: "wiped Redis", jobsOnly: true, passes: nothingLost,
+		do: func() {
+			for _, mishap := range []func(){f.wipeRedis, mishaps[0], mishaps[5], f.wipeRedis, mishaps[1]} {
+				pause()
+				mishap()
+			}
+		},
+	})
+}
