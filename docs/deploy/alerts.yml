@@ -1,0 +1,33 @@
+# Every instance reports the same queues and history, hence max.
+groups:
+  - name: lastcall
+    rules:
+      - alert: DrainNearTimeout
+        expr: max by (service) (lastcall_worst_drain_timeout_ratio) > 0.8
+        annotations:
+          summary: "A drain of {{ $labels.service }} took {{ $value | humanizePercentage }} of its timeout"
+      - alert: InstanceDied
+        expr: max(lastcall_instances_died) > 0
+        annotations:
+          summary: An instance ended without a report, as after SIGKILL
+      - alert: ServerDown
+        expr: min by (server) (lastcall_server_up) == 0
+        for: 1m
+        annotations:
+          summary: "{{ $labels.server }} does not answer"
+      - alert: QueueStalled
+        expr: max by (queue) (lastcall_queue_oldest_seconds) > 300 unless max by (queue) (lastcall_queue_paused) == 1
+        for: 5m
+        annotations:
+          summary: "The next task in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}"
+      - alert: TasksFailing
+        expr: |
+          sum by (type) (rate(lastcall_task_duration_seconds_count{outcome="failed"}[10m]))
+            / sum by (type) (rate(lastcall_task_duration_seconds_count[10m])) > 0.1
+        for: 10m
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the runs of {{ $labels.type }} fail"
+      - alert: ServiceRestarting
+        expr: increase(lastcall_service_restarts_total[10m]) > 3
+        annotations:
+          summary: "{{ $labels.service }} keeps restarting"

@@ -1,0 +1,129 @@
+package test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/lastcall/lastcall/test/rig"
+)
+
+// run returns the exit code, a space and the output of a command in a folder.
+func run(t *testing.T, dir string, env []string, program string, args ...string) string {
+	t.Helper()
+	cmd := rig.Command(env, program, args...)
+	cmd.Dir = dir
+	p := rig.Start(t, cmd)
+	return fmt.Sprint("exit ", p.Exit(), " ", p.Log())
+}
+
+func TestUsageAndBadSettings(t *testing.T) {
+	t.Parallel()
+	servers := "DATABASE_URL=postgres://u:hunter2@127.0.0.1:1/d REDIS_URL=redis://:hunter2@127.0.0.1:1 "
+	for _, c := range []struct{ env, args, want string }{
+		{"", "help", "exit 0|Usage: myapp|!lastcall exec"},
+		{"", "status --help", "exit 0|Usage: myapp"},
+		{"", "version", "exit 0 myapp "},
+		{servers + "API_TOKEN=hunter2", "config", "exit 0|APP_ENV=production|postgres://u:xxxxx@|!hunter2"},
+		{"", "serve", `exit 2|unknown command "serve"`},
+		{"", "run --port 1", "exit 2|takes no arguments"},
+		{"", "enqueue", "exit 2|wrong number"},
+		{"", "exec", "exit 2|needs a command"},
+		{"", "status", "exit 1|no runner is up"},
+		{servers + "SERVICES=web", "", "exit 2|api, worker"},
+		{servers + "PING_SCHEDULE=often", "", "exit 2|not a cron spec"},
+		{"DATABASE_URL=postgre://u:hunter2@h/d REDIS_URL=redis://:hunter2@h?x=1 LOG_LEVEL=loud", "", "exit 2|LOG_LEVEL:|DATABASE_URL:|REDIS_URL:|!hunter2"},
+		{"PATH=/nowhere DATABASE_URL=postgres://127.0.0.1:1/d APP_ENV=development", "", "exit 1|redis-server is not installed|apt-get install"},
+	} {
+		has(t, run(t, "", strings.Fields(c.env), testApp, strings.Fields(c.args)...), strings.Split(c.want, "|")...)
+	}
+}
+
+func TestDevelopmentWithNothingConfigured(t *testing.T) {
+	for _, who := range []string{"this user", "an ordinary user"} {
+		t.Run(who, func(t *testing.T) {
+			t.Parallel()
+			home := rig.Dir(t)
+			dir := filepath.Join(home, strings.Repeat("a long name's ", 12))
+			rig.Must(t, os.Mkdir(dir, 0o700))
+			port := rig.Port()
+			env := []string{fmt.Sprint("PORT=", port), "PATH=/usr/bin:/bin", "PGHOSTADDR=127.0.0.2"}
+			launch := func(extra []string, args ...string) *rig.Process {
+				cmd := rig.Command(append(extra, env...), starter, args...)
+				if cmd.Dir = dir; who == "an ordinary user" {
+					rig.Demote(t, cmd, dir)
+				}
+				return rig.Start(t, cmd)
+			}
+			command := func(args ...string) string {
+				p := launch(nil, args...)
+				return fmt.Sprint("exit ", p.Exit(), " ", p.Log())
+			}
+
+			first := launch([]string{"SERVICES=api"}).Await("INF ready")
+			has(t, command(), "exit 1", "another runner is using the data folder")
+			has(t, command("health"), "exit 0 healthy")
+			has(t, command("enqueue", "worker:ping", `{"request_id":"kept"}`, "--queue", "low"), "exit 0")
+			has(t, command("enqueue", "worker:pong"), "exit 2", "unknown task type")
+			has(t, do(port, "POST /jobs", `{"type":"worker:ping"}`), "202")
+			has(t, command("status"), "exit 0", "INSTANCE", "api", "QUEUE", "low       1")
+			sockets, err := os.Stat(filepath.Join(dir, ".lastcall", "sockets"))
+			rig.Must(t, err)
+			equal(t, "the sockets' folder", sockets.Mode().Perm(), 0o700)
+
+			servers := first.Descendants()
+			first.Signal(syscall.SIGKILL)
+			first.Exit()
+			second := launch(nil).AwaitCount("task completed", 2).Await("request_id=kept")
+			rig.Until(t, "no orphan is left", func() bool { return !slices.ContainsFunc(servers, rig.Alive) })
+			servers = second.Descendants()
+			rig.Must(t, syscall.Kill(-second.Process.Pid, syscall.SIGINT)) // as a terminal does
+			equal(t, "exit code", second.Exit(), 0)
+			equal(t, "a server is left", slices.ContainsFunc(servers, rig.Alive), false)
+
+			has(t, command("exec", "--", "sh", "-c", `"$0" status; echo $APP_ENV; exit 7`, starter), "exit 7", "signal: interrupt", "worker: stopped", "development")
+			has(t, command("health"), "exit 1")
+		})
+	}
+}
+
+func TestMigrateWhenStartUpDoesNot(t *testing.T) {
+	s := newSite(t)
+	p := s.launch("MIGRATE_ON_START=false")
+	equal(t, "exit code", p.Exit(), 1)
+	has(t, p.Log(), "run the migrate command")
+	has(t, run(t, "", s.env, testApp, "migrate"), "exit 0", "migration applied")
+	s.start("MIGRATE_ON_START=false")
+}
+
+func TestTheHistoryKeepsEachShutdownAndEachDeath(t *testing.T) {
+	s := newSite(t)
+	killed := s.start("SERVICES=api")
+	rig.Until(t, "it is on record", func() bool { return s.count("lastcall_instances") == 1 })
+	killed.Kill()
+	s.db.MustExec("UPDATE lastcall_instances SET seen_at = seen_at - interval '1 minute'")
+
+	hurried := s.start("WORKER_SHUTDOWN_TIMEOUT=1s")
+	s.ping("endless", "1h")
+	hurried.Await("task began").Term()
+
+	var status struct {
+		Shutdowns []struct {
+			State    string
+			Shutdown struct {
+				Cause    string
+				Services []struct {
+					Service, Outcome string
+					Cut              int
+				}
+			}
+		}
+	}
+	rig.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(run(t, "", s.env, testApp, "status", "--json"), "exit 0")), &status))
+	equal(t, "the history", fmt.Sprint(status.Shutdowns), "[{stopped {signal: terminated [{api stopped 0} {worker timed out 1}]}} {died { []}}]")
+}
