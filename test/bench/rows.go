@@ -1,0 +1,65 @@
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+// Variants of ours.
+const (
+	withMetrics contender = "with metrics"
+	private     contender = "private servers"
+	finished    contender = "1M finished"
+	waiting     contender = "100k waiting"
+)
+
+var (
+	pair = []contender{ours, stock}
+	trio = []contender{ours, stock, river}
+)
+
+func working(name string, contenders []contender, w workload) row {
+	return row{name, []string{"tasks/s", "peak MB"}, contenders, w.run}
+}
+
+func mainRows() []row {
+	jobMeasures := []string{"submitted/s", "completed/s"}
+	return []row{
+		working("tasks: concurrency 50", append(trio, withMetrics), workload{tasks: 60_000}),
+		working("tasks: concurrency 50, Redis 1 ms away", pair, workload{tasks: 40_000, stockTasks: 1500, delay: time.Millisecond}),
+		working("tasks: concurrency 10", pair, workload{tasks: 40_000, concurrency: 10}),
+		{"enqueue to start, idle", []string{"p50 ms", "p99 ms"}, trio, pickup},
+		{"SIGTERM to exit, idle worker", []string{"ms"}, pair, idleStop},
+		{"POST /worker/ping, 64 connections", []string{"requests/s"}, append(pair, withMetrics), hammer("POST /worker/ping")},
+		{"enqueue from Go", []string{"1 caller/s", "64 callers/s", "in one call/s"}, pair, enqueueing},
+		{"delayed task, start after due", []string{"earliest ms", "latest ms"}, pair, lateness},
+		{"idle process", []string{"% CPU", "MB", "Redis commands a second"}, []contender{ours}, idling},
+		{"start to ready", []string{"ms"}, []contender{ours, private}, starting},
+		{"jobs: 64 callers, concurrency 50", jobMeasures, []contender{ours, river}, jobFlow{}.run},
+		{"jobs: commit to start", []string{"p50 ms", "p99 ms"}, []contender{ours, river}, commitToStart},
+		{"jobs: a large table", append(jobMeasures, "slowest page ms"), []contender{ours, finished, waiting}, jobFlow{}.run},
+		{"command line", []string{"version ms", "enqueue ms", "status ms"}, []contender{ours}, commands},
+	}
+}
+
+func wideRows() []row {
+	rows := []row{
+		working("payload 10 KB", pair, workload{tasks: 15_000, payload: 10 << 10}),
+		working("payload 1 MB", pair, workload{tasks: 300, payload: 1 << 20}),
+		working("backlog 100,000", []contender{ours}, workload{tasks: 100_000}),
+		working("backlog 1,000,000", []contender{ours}, workload{tasks: 1_000_000}),
+		working("1 queue", pair, workload{tasks: 40_000, queues: 1}),
+		working("30 queues", pair, workload{tasks: 30_000, queues: 30}),
+		working("handler 10 ms", pair, workload{tasks: 10_000, takes: 10 * time.Millisecond}),
+		working("handler 1 s, concurrency 1000", pair, workload{tasks: 5000, takes: time.Second, concurrency: 1000}),
+		{"GET /health, 64 connections", []string{"requests/s"}, []contender{ours}, hammer("GET /health")},
+		{"GET /worker/status, 64 connections", []string{"requests/s"}, pair, hammer("GET /worker/status")},
+		{"jobs: 1 caller", []string{"submitted/s", "completed/s"}, []contender{ours, river}, jobFlow{callers: 1, jobs: 3000}.run},
+		{"jobs: 64 callers, each in a transaction", []string{"submitted/s", "completed/s"}, []contender{ours, river}, jobFlow{inTx: true, jobs: 10_000}.run},
+		{"jobs: payload 100 KB", []string{"submitted/s", "completed/s"}, []contender{ours, river}, jobFlow{payload: 100 << 10, jobs: 1000}.run},
+	}
+	for _, n := range []int{1, 1000} {
+		rows = append(rows, working(fmt.Sprint("concurrency ", n), pair, workload{tasks: 20_000, concurrency: n}))
+	}
+	return rows
+}
