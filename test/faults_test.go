@@ -129,7 +129,7 @@ func TestRepliesCutHalfway(t *testing.T) {
 	s.env = []string{"REDIS_ADDR=" + rig.Addr(redisProxy.Port), "DATABASE_URL=" + rig.DatabaseURL(postgresProxy.Port)}
 	api := s.start("SERVICES=api")
 
-	cut := redisProxy.CutReply("enqueued", ":1")
+	cut := redisProxy.CutReply("enqueued", "$1\r\ns")
 	has(t, api.do("POST /worker/ping", `{"message":"enqueued"}`), "202")
 	<-cut
 	equal(t, "pending after a lost enqueue reply", s.redis.LLen(t.Context(), "asynq:{default}:pending").Val(), 1)

@@ -6,11 +6,16 @@ import (
 	"context"
 	"runtime"
 	"sync"
+	"time"
 )
 
 const (
 	maxItems = 1000
 	maxBytes = 1 << 20
+
+	// A server that has ever answered this fast gets one flush at a time: larger
+	// batches save it more than overlapping round trips would save the callers.
+	near = 400 * time.Microsecond
 )
 
 // A Batcher collects items for Flush.
@@ -25,6 +30,8 @@ type Batcher[T any] struct {
 	mu      sync.Mutex
 	waiting []*batch[T]
 	running int
+	near    bool
+	crowded bool // the last batch had company
 }
 
 type batch[T any] struct {
@@ -51,6 +58,30 @@ func (t Ticket) Wait(ctx context.Context) error {
 	}
 }
 
+// Do is Add and Wait. While callers come one at a time it flushes on the
+// caller's goroutine, which saves two wake-ups. Like a call to go-redis, it
+// then outlasts a cancellation, so a context with a deadline takes the long way.
+func (b *Batcher[T]) Do(ctx context.Context, item T) error {
+	_, hasDeadline := ctx.Deadline()
+	b.mu.Lock()
+	if hasDeadline || b.running > 0 || b.crowded {
+		b.mu.Unlock()
+		return b.Add(item).Wait(ctx)
+	}
+	b.running++
+	b.mu.Unlock()
+
+	err := b.flush([]T{item})
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.waiting) > 0 {
+		go b.run()
+	} else {
+		b.running--
+	}
+	return err
+}
+
 // Add puts an item in the next batch.
 func (b *Batcher[T]) Add(item T) Ticket {
 	size := b.Size(item)
@@ -58,7 +89,7 @@ func (b *Batcher[T]) Add(item T) Ticket {
 	defer b.mu.Unlock()
 	if n := len(b.waiting); n == 0 || len(b.waiting[n-1].items) == maxItems || b.waiting[n-1].bytes+size > maxBytes {
 		b.waiting = append(b.waiting, &batch[T]{done: make(chan struct{})})
-		if b.running < b.Lanes {
+		if b.running == 0 || b.running < b.Lanes && !b.near {
 			b.running++
 			go b.run()
 		}
@@ -79,22 +110,27 @@ func (b *Batcher[T]) run() {
 			return
 		}
 		next := b.waiting[0]
-		b.waiting[0], b.waiting = nil, b.waiting[1:]
+		b.waiting[0], b.waiting, b.crowded = nil, b.waiting[1:], len(next.items) > 1
 		b.mu.Unlock()
 
-		if next.err = b.Flush(next.items); next.err != nil {
-			b.failWaiting(next.err)
-		}
+		next.err = b.flush(next.items)
 		close(next.done)
 	}
 }
 
-func (b *Batcher[T]) failWaiting(err error) {
+func (b *Batcher[T]) flush(items []T) error {
+	began := time.Now()
+	err := b.Flush(items)
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if err == nil {
+		b.near = b.near || time.Since(began) < near
+		return nil
+	}
 	for _, w := range b.waiting {
 		w.err = err
 		close(w.done)
 	}
 	b.waiting = nil
+	return err
 }

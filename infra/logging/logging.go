@@ -47,6 +47,16 @@ func defuse(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
+// Line is log.LogAttrs for the line of each request and task. It leaves out the
+// search for the caller, which no format here shows.
+func Line(ctx context.Context, log *slog.Logger, at time.Time, level slog.Level, message string, attrs ...slog.Attr) {
+	if log.Enabled(ctx, level) {
+		record := slog.NewRecord(at, level, message, 0)
+		record.AddAttrs(attrs...)
+		_ = log.Handler().Handle(ctx, record) // as slog does
+	}
+}
+
 // A tagger adds a context's Tags to each line.
 type tagger struct{ slog.Handler }
 

@@ -34,7 +34,7 @@ type Client struct {
 // lists even before they are used.
 func NewClient(rdb redis.UniversalClient, queues ...string) *Client {
 	c := &Client{redis: rdb, queues: queues, asynq: asynq.NewClientFromRedisClient(drafter{rdb})}
-	c.batches = batch.Batcher[*draft]{Flush: c.store, Size: func(d *draft) int { return len(d.msg) }, Lanes: 2}
+	c.batches = batch.Batcher[*draft]{Flush: c.store, Size: func(d *draft) int { return len(d.msg) }, Lanes: 3}
 	return c
 }
 
@@ -50,7 +50,11 @@ func (c *Client) Enqueue(ctx context.Context, taskType string, payload any, opts
 
 // EnqueueContext does what the method of [asynq.Client] does.
 func (c *Client) EnqueueContext(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
-	r := c.send(ctx, task, opts).wait(ctx)
+	d := c.draft(ctx, task, opts)
+	if !d.unsent() {
+		return d.Info, d.Err
+	}
+	r := d.result(c.batches.Do(ctx, d))
 	return r.Info, r.Err
 }
 
@@ -66,12 +70,18 @@ func (c *Client) EnqueueMany(ctx context.Context, tasks []*asynq.Task, opts ...a
 	const window = 4000 // drafts in memory at a time
 	results := make([]Result, 0, len(tasks))
 	for chunk := range slices.Chunk(tasks, window) {
-		drafts := make([]*draft, len(chunk))
+		drafts, tickets := make([]*draft, len(chunk)), make([]batch.Ticket, len(chunk))
 		for i, task := range chunk {
-			drafts[i] = c.send(ctx, task, opts)
+			if drafts[i] = c.draft(ctx, task, opts); drafts[i].unsent() {
+				tickets[i] = c.batches.Add(drafts[i])
+			}
 		}
-		for _, d := range drafts {
-			results = append(results, d.wait(ctx))
+		for i, d := range drafts {
+			if d.unsent() {
+				results = append(results, d.result(tickets[i].Wait(ctx)))
+			} else {
+				results = append(results, d.Result)
+			}
 		}
 		if last := results[len(results)-1]; errors.Is(last.Err, ErrUnavailable) {
 			return append(results, slices.Repeat([]Result{last}, len(tasks)-len(results))...)
@@ -92,8 +102,8 @@ func NewTask(taskType string, payload any, opts ...asynq.Option) (*asynq.Task, e
 	return asynq.NewTask(taskType, data, opts...), nil
 }
 
-// send has asynq turn a task into a draft, and puts that in the next batch.
-func (c *Client) send(ctx context.Context, task *asynq.Task, opts []asynq.Option) *draft {
+// draft has asynq check and encode a task.
+func (c *Client) draft(ctx context.Context, task *asynq.Task, opts []asynq.Option) *draft {
 	d := &draft{}
 	if d.Err = ctx.Err(); d.Err != nil {
 		return d
@@ -105,13 +115,12 @@ func (c *Client) send(ctx context.Context, task *asynq.Task, opts []asynq.Option
 	d.Info, d.Err = c.asynq.EnqueueContext(context.WithValue(ctx, draftKey{}, d), task, roundUp(opts)...)
 	switch {
 	case d.direct != nil && isOutage(d.direct.Err()):
-		d.Err = fmt.Errorf("%w: %w", ErrUnavailable, d.direct.Err())
+		d.Result = Result{Err: fmt.Errorf("%w: %w", ErrUnavailable, d.direct.Err())}
 	case d.Err != nil:
 	case d.direct != nil:
 		c.redis.SAdd(ctx, allQueuesKey, d.Info.Queue) // the drafter kept asynq from it
 	default:
 		d.inherit(ctx)
-		d.ticket = c.batches.Add(d)
 	}
 	return d
 }

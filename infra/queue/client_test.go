@@ -58,7 +58,7 @@ func TestTasksAreStoredAsAsynqStoresThem(t *testing.T) {
 			stored.NextProcessAt = stored.NextProcessAt.Truncate(24 * time.Hour)
 			_, again := enqueue(t.Context(), task, asynq.TaskID("id"))
 			_, other := enqueue(t.Context(), task)
-			seen[side] = fmt.Sprintf("%+v; again: %v; with another ID: %v; keys: %d", stored, again, other, rdb.DBSize(t.Context()).Val())
+			seen[side] = fmt.Sprintf("%+v; again: %v; with another ID: %v; keys: %d", stored, again, other, len(rdb.Keys(t.Context(), "asynq:*").Val()))
 		}
 		if seen[0] != seen[1] {
 			t.Errorf("case %d\nours:  %s\nstock: %s", i, seen[0], seen[1])

@@ -2,14 +2,12 @@ package queue
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/lastcall/lastcall/infra/batch"
 	"github.com/lastcall/lastcall/infra/logging"
 )
 
@@ -27,8 +25,7 @@ type draft struct {
 	uniqueTTL int
 
 	direct *redis.Cmd // set if asynq used a script that was not recognised
-	ticket batch.Ticket
-	stored int64 // what the script said
+	stored byte       // what the script said
 }
 
 type draftKey struct{}
@@ -70,6 +67,9 @@ func (r drafter) Eval(ctx context.Context, script string, keys []string, args ..
 	return d.direct
 }
 
+// unsent reports whether the draft still has to go into a batch.
+func (d *draft) unsent() bool { return d.Err == nil && d.direct == nil }
+
 // inherit adds the context's tags as headers, where the task has none of its own.
 func (d *draft) inherit(ctx context.Context) {
 	for name, value := range logging.TagsOf(ctx).Headers {
@@ -79,40 +79,42 @@ func (d *draft) inherit(ctx context.Context) {
 	}
 }
 
-func (d *draft) wait(ctx context.Context) Result {
-	if d.Err != nil || d.direct != nil {
-		return d.Result
-	}
-	err := d.ticket.Wait(ctx)
+// result takes the error of the draft's batch.
+func (d *draft) result(err error) Result {
 	switch {
 	case err != nil:
 		return Result{Err: err}
-	case d.stored == 0:
+	case d.stored == 't':
 		return Result{Err: asynq.ErrTaskIDConflict}
-	case d.stored < 0:
+	case d.stored == 'd':
 		return Result{Err: asynq.ErrDuplicateTask}
 	}
 	return d.Result
 }
 
-// store sends one batch. If the connection breaks it sends it once more, which
-// the script takes for success and not for a conflict.
+// store sends one batch. If the connection breaks it sends it once more, and
+// gets the first results if the first try had arrived.
 func (c *Client) store(drafts []*draft) error {
 	ctx, cancel := context.WithTimeout(context.Background(), enqueueTimeout)
 	defer cancel()
-	args := append(make([]any, 0, 2+6*len(drafts)), time.Now().UnixNano(), rand.Text()[:13])
+	receipt := []string{"lastcall:enqueued:" + newToken()}
+	args := append(make([]any, 0, 1+4*len(drafts)), time.Now().UnixNano())
 	for _, d := range drafts {
-		args = append(args, d.Info.Queue, d.Info.ID, d.msg, d.due, d.uniqueKey, max(d.uniqueTTL, 1))
+		terms := ""
+		if d.due != 0 || d.uniqueKey != "" {
+			terms = fmt.Sprintf("%d %d %s", d.due, max(d.uniqueTTL, 1), d.uniqueKey)
+		}
+		args = append(args, d.Info.Queue, d.Info.ID, d.msg, terms)
 	}
-	stored, err := enqueueScript.Run(ctx, c.redis, nil, args...).Int64Slice()
+	results, err := enqueueScript.Run(ctx, c.redis, receipt, args...).Text()
 	if isOutage(err) && ctx.Err() == nil {
-		stored, err = enqueueScript.Run(ctx, c.redis, nil, args...).Int64Slice()
+		results, err = enqueueScript.Run(ctx, c.redis, receipt, args...).Text()
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	for i, d := range drafts {
-		d.stored = stored[i]
+		d.stored = results[i]
 	}
 	return nil
 }

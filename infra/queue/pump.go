@@ -2,11 +2,11 @@ package queue
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
-	mathrand "math/rand/v2"
+	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -65,7 +65,7 @@ func (b *Broker) plan() (exchange, bool) {
 	if x.lost == "" && len(x.settles)+len(x.done)+len(x.wanted) == 0 {
 		return x, false
 	}
-	x.token = rand.Text()[:13]
+	x.token = newToken()
 	return x, true
 }
 
@@ -82,7 +82,7 @@ func (b *Broker) allot(free int) map[*lane]int {
 	}
 	wanted := map[*lane]int{}
 	for range free {
-		draw := mathrand.N(total) //nolint:gosec // not a secret
+		draw := rand.N(total) //nolint:gosec // not a secret
 		for _, l := range b.lanes {
 			if l.state != more {
 				continue
@@ -102,7 +102,7 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 	now := time.Now()
 	args := append(make([]any, 0, 4+3*len(b.lanes)+2*len(x.done)), x.token, now.Add(lease).Unix(), now.UTC().Format(time.DateOnly), now.Add(statsTTL).Unix())
 	var asked []*lane
-	for _, i := range mathrand.Perm(len(b.lanes)) { // the first may use up the room for large tasks
+	for _, i := range rand.Perm(len(b.lanes)) { // the first may use up the room for large tasks
 		l, head := b.lanes[i], len(args)
 		args = append(args, l.prefix, x.wanted[l], 0)
 		for _, c := range x.done {
@@ -193,3 +193,6 @@ func (b *Broker) receive(l *lane, reply []any, token string, sent time.Time) {
 		}
 	}
 }
+
+// newToken names one call to Redis.
+func newToken() string { return strconv.FormatUint(rand.Uint64(), 36) } //nolint:gosec // unique, not secret

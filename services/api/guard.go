@@ -1,7 +1,6 @@
 package api
 
 import (
-	"crypto/sha256"
 	"crypto/subtle"
 	"net"
 	"net/http"
@@ -61,8 +60,7 @@ func (g Guard) judge(r *http.Request) (status int, reason string) {
 }
 
 func (g Guard) is(offered string) bool {
-	a, b := sha256.Sum256([]byte(offered)), sha256.Sum256([]byte(g.Token))
-	return subtle.ConstantTimeCompare(a[:], b[:]) == 1
+	return subtle.ConstantTimeCompare([]byte(offered), []byte(g.Token)) == 1
 }
 
 // isLocal checks the Host too: any site can point its name at 127.0.0.1.

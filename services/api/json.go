@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -17,13 +18,29 @@ import (
 
 // JSON answers with a status and a value.
 func JSON(w http.ResponseWriter, status int, value any) {
-	body, err := json.Marshal(value)
-	if err != nil {
+	body := borrow()
+	defer release(body)
+	if err := json.NewEncoder(body).Encode(value); err != nil {
 		panic(err) // a mistake in the program, which the server logs and answers with 500
 	}
 	w.Header()["Content-Type"] = []string{"application/json"}
 	w.WriteHeader(status)
-	_, _ = w.Write(append(body, '\n')) // the client may be gone
+	_, _ = w.Write(body.Bytes()) // the client may be gone
+}
+
+var buffers sync.Pool
+
+func borrow() *bytes.Buffer {
+	if b, ok := buffers.Get().(*bytes.Buffer); ok {
+		return b
+	}
+	return new(bytes.Buffer)
+}
+
+func release(b *bytes.Buffer) {
+	if b.Reset(); b.Cap() <= 64<<10 {
+		buffers.Put(b)
+	}
 }
 
 // Error answers with a status and {"error": message}.
@@ -50,7 +67,8 @@ func Fail(w http.ResponseWriter, r *http.Request, err error) {
 // leaves it as it is. If the body is too large, is not JSON, or has a field
 // that the struct lacks, Decode answers the request and returns false.
 func Decode(w http.ResponseWriter, r *http.Request, into any) bool {
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), 64<<10)+bytes.MinRead))
+	body := borrow()
+	defer release(body)
 	_, err := body.ReadFrom(r.Body)
 	if limit, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		tooLarge(w, limit.Limit)

@@ -16,6 +16,7 @@ var methods = []string{
 // unless only built-in routes begin as its path does.
 func (s *Server) routes() http.Handler {
 	builtin, own := firstSegments(s.Builtin), firstSegments(s.Router)
+	catchesAll := own[""] || s.Router.NotFoundHandler != nil || s.Router.MethodNotAllowedHandler != nil
 	for _, router := range []*mux.Router{s.Router, s.Builtin} {
 		router.SkipClean(true) // a redirect would turn a POST into a GET
 		router.Use(nameRoute)
@@ -30,7 +31,7 @@ func (s *Server) routes() http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		segment := firstSegment(r.URL.Path)
-		if builtin[segment] && (!own[segment] || s.onlyBuiltin(r)) {
+		if builtin[segment] && (!own[segment] || catchesAll && s.onlyBuiltin(r)) {
 			s.Builtin.ServeHTTP(w, r)
 		} else {
 			s.Router.ServeHTTP(w, r)
@@ -62,11 +63,16 @@ func firstSegment(path string) string {
 	return segment
 }
 
+// firstSegments has "" for a route that could match any.
 func firstSegments(router *mux.Router) map[string]bool {
 	segments := map[string]bool{}
 	_ = router.Walk(func(route *mux.Route, _ *mux.Router, _ []*mux.Route) error { // only this func could fail
 		template, _ := route.GetPathTemplate()
-		segments[firstSegment(template)] = true
+		if segment := firstSegment(template); strings.Contains(segment, "{") {
+			segments[""] = true
+		} else {
+			segments[segment] = true
+		}
 		return nil
 	})
 	return segments
@@ -76,7 +82,7 @@ func nameRoute(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if x, ok := r.Context().Value(exchangeKey{}).(*exchange); ok {
 			x.route, _ = mux.CurrentRoute(r).GetPathTemplate()
-			x.item.Rename(r.Method + " " + x.route)
+			x.item.Rename(r.Method, x.route)
 		}
 		next.ServeHTTP(w, r)
 	})

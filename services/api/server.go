@@ -51,6 +51,7 @@ type Server struct {
 	closing  atomic.Bool // answers say "Connection: close"
 	cut      atomic.Bool // time is up
 	draining chan struct{}
+	cancel   context.CancelCauseFunc // every request
 }
 
 // Progress tells how far the drain has come.
@@ -71,7 +72,9 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		s.Log.Info("server starting", "addr", socket.Addr().String())
 	}
 
-	s.draining = make(chan struct{})
+	base, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	s.cancel, s.draining = cancel, make(chan struct{})
 	conns := &listener{Listener: socket, open: map[*conn]struct{}{}}
 	server := &http.Server{
 		Handler:           s.handler(),
@@ -79,7 +82,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeader,
 		ConnState:         track,
-		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
+		BaseContext:       func(net.Listener) context.Context { return base },
 		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}
 	var serveErr error

@@ -10,6 +10,8 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/redis"
@@ -73,6 +75,7 @@ type command struct {
 // its logger the default of slog and of go-redis.
 func Main(setup Setup) int {
 	signals, _ := supervisor.CatchSignals() // never released: a repeated SIGTERM must not decide the exit code
+	uuid.EnableRandPool()                   // one read of the system's randomness for many task IDs
 	name, args := "run", os.Args[1:]
 	if len(args) > 0 {
 		name, args = args[0], args[1:]

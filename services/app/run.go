@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -13,7 +14,12 @@ import (
 	"github.com/lastcall/lastcall/infra/devservers"
 )
 
+// ballast is memory that is never touched, and so takes no room. It counts as
+// live, which keeps the collector of a small heap from running many times a second.
+const ballast = 16 << 20
+
 func (c *command) run() error {
+	defer runtime.KeepAlive(make([]byte, ballast))
 	launch := Launch{Signals: c.signals}
 	if err := underSystemd(&launch); err != nil {
 		return err

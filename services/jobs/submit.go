@@ -25,7 +25,7 @@ func (c *Client) Submit(ctx context.Context, jobType string, payload any, opts .
 		return c.insertOne(ctx, c.pool.Own, s)
 	}
 	s.queued = s.RunAt.IsZero()
-	if err := c.inserts.Add(s).Wait(ctx); err != nil {
+	if err := c.inserts.Do(ctx, s); err != nil {
 		return Job{}, err
 	}
 	return s.Job, s.err

@@ -51,13 +51,14 @@ func (p *processor) ProcessTask(ctx context.Context, task *asynq.Task) (err erro
 	var ref queue.Ref
 	ref.ID, _ = asynq.GetTaskID(ctx)
 	ref.Queue, _ = asynq.GetQueueName(ctx)
-	work, item := p.running.Begin(ctx, task.Type())
-	handedBack := false
+	work, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	item, handedBack := p.running.Begin(task.Type(), cancel), false
 	defer func() { item.End(!handedBack) }()
 
 	if open, ok := p.Envelopes[task.Type()]; ok {
 		err = open(work, task, func(ctx context.Context, inner *asynq.Task) error {
-			item.Rename(inner.Type())
+			item.Rename("job", inner.Type())
 			err := p.run(ctx, ref.ID, inner)
 			handedBack = errors.Is(err, ErrYield)
 			return err
@@ -119,7 +120,7 @@ func (p *processor) run(ctx context.Context, id string, task *asynq.Task) error 
 	outcome := Completed
 	switch {
 	case err == nil:
-		p.Log.LogAttrs(ctx, slog.LevelInfo, "task completed", slog.Duration("duration", took))
+		logging.Line(ctx, p.Log, began.Add(took), slog.LevelInfo, "task completed", slog.Duration("duration", took))
 	case errors.Is(err, ErrYield):
 		outcome = HandedBack
 		p.Log.InfoContext(ctx, "task handed back", "duration", took)

@@ -15,14 +15,14 @@ import (
 
 func idleStop(b *bench, c contender) []float64 {
 	var took []float64
-	for range 5 {
+	for range 7 {
 		p := b.start(c, "worker")
-		time.Sleep(500*time.Millisecond + rand.N(time.Second))
+		time.Sleep(time.Second + rand.N(2*time.Second))
 		_, d := p.Term()
 		took = append(took, ms(d))
 	}
 	slices.Sort(took)
-	return took[2:3]
+	return took[3:4]
 }
 
 // hammer has wrk send one request for three seconds.

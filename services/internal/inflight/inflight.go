@@ -19,7 +19,7 @@ const Grace = 500 * time.Millisecond
 // A Set is the work of one service. Its zero value is empty.
 type Set struct {
 	mu       sync.Mutex
-	items    map[*Item]struct{}
+	items    []*Item
 	draining bool
 	cause    error // set once time is up
 	finished int
@@ -30,41 +30,39 @@ type Set struct {
 // An Item is one request or task.
 type Item struct {
 	set    *Set
-	name   string
+	at     int // in set.items
+	name   [2]string
 	cancel context.CancelCauseFunc
 }
 
-// Begin adds an item. Its context ends if the set is cut short.
-func (s *Set) Begin(ctx context.Context, name string) (context.Context, *Item) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	item := &Item{set: s, name: name, cancel: cancel}
+// Begin adds an item. cancel, which items may share, is how it is cut short.
+func (s *Set) Begin(name string, cancel context.CancelCauseFunc) *Item {
+	item := &Item{set: s, name: [2]string{"", name}, cancel: cancel}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.items == nil {
-		s.items = map[*Item]struct{}{}
-	}
-	s.items[item] = struct{}{}
+	item.at, s.items = len(s.items), append(s.items, item)
 	if s.cause != nil {
 		s.cut++
 		cancel(s.cause)
 	}
-	return ctx, item
+	return item
 }
 
 // Rename replaces a name that was not yet known at Begin.
-func (i *Item) Rename(name string) {
+func (i *Item) Rename(verb, name string) {
 	i.set.mu.Lock()
 	defer i.set.mu.Unlock()
-	i.name = name
+	i.name = [2]string{verb, name}
 }
 
 // End removes the item. In a drain it counts as finished, or else as cut.
 func (i *Item) End(finished bool) {
-	i.cancel(nil)
 	s := i.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.items, i)
+	last := len(s.items) - 1
+	s.items[last].at, s.items[i.at] = i.at, s.items[last]
+	s.items[last], s.items = nil, s.items[:last]
 	if s.cause != nil {
 		s.cut--
 	}
@@ -109,7 +107,7 @@ func (s *Set) Cut(cause error) {
 	s.mu.Lock()
 	s.cause = cause
 	s.cut += len(s.items)
-	for item := range s.items {
+	for _, item := range s.items {
 		item.cancel(cause)
 	}
 	s.mu.Unlock()
@@ -129,8 +127,8 @@ func (s *Set) Progress() Progress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	counts := map[string]int{}
-	for item := range s.items {
-		counts[item.name]++
+	for _, item := range s.items {
+		counts[strings.TrimSpace(item.name[0]+" "+item.name[1])]++
 	}
 	names := slices.Sorted(maps.Keys(counts))
 	for i, name := range names {

@@ -8,20 +8,49 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 )
+
+// A decoder costs more to make than a small value does to decode, so one that
+// has read all of its text is kept for the next.
+type decoder struct {
+	*json.Decoder
+	source bytes.Reader
+}
+
+const maxKept = 64 << 10
+
+var strict, lenient sync.Pool
+
+func newDecoder(known bool) *decoder {
+	d := &decoder{}
+	d.Decoder = json.NewDecoder(&d.source)
+	if d.UseNumber(); known {
+		d.DisallowUnknownFields()
+	}
+	return d
+}
 
 // Decode reads exactly one value. A number in an interface keeps its digits.
 // With known set, a field that into lacks is an error.
 func Decode(text []byte, into any, known bool) error {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
+	pool := &lenient
 	if known {
-		decoder.DisallowUnknownFields()
+		pool = &strict
 	}
-	err := decoder.Decode(into)
-	if err == nil {
-		if len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
-			return errors.New("there is text after the JSON value")
+	d, ok := pool.Get().(*decoder)
+	if !ok {
+		d = newDecoder(known)
+	}
+	text = bytes.TrimSpace(text)
+	d.source.Reset(text)
+	end := d.InputOffset() + int64(len(text))
+	err := d.Decode(into)
+	if err == nil && d.InputOffset() < end {
+		return errors.New("there is text after the JSON value")
+	} else if err == nil {
+		if d.source.Reset(nil); len(text) <= maxKept {
+			pool.Put(d)
 		}
 		return nil
 	}
