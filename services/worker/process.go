@@ -48,6 +48,7 @@ type processor struct {
 }
 
 func (p *processor) ProcessTask(ctx context.Context, task *asynq.Task) (err error) {
+	growStack(0)
 	var ref queue.Ref
 	ref.ID, _ = asynq.GetTaskID(ctx)
 	ref.Queue, _ = asynq.GetQueueName(ctx)
@@ -145,6 +146,15 @@ func (p *processor) call(ctx context.Context, task *asynq.Task) (err error) {
 		}
 	}()
 	return p.handlers.ProcessTask(ctx, task)
+}
+
+// growStack enlarges the stack once, while it is shallow. asynq gives each task
+// new goroutines, and growing theirs in steps took a quarter of a worker's time.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [6 << 10]byte
+	return frame[i]
 }
 
 type validError struct{ error }

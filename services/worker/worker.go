@@ -62,7 +62,7 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	server := asynq.NewServerFromRedisClient(broker, asynq.Config{
 		Concurrency:       w.Concurrency,
 		Queues:            w.Queues,
-		BaseContext:       func() context.Context { return base },
+		BaseContext:       func() context.Context { growStack(0); return base },
 		RetryDelayFunc:    func(retried int, _ error, _ *asynq.Task) time.Duration { return Backoff(retried) },
 		TaskCheckInterval: 100 * time.Millisecond, // only for a version of asynq that the broker does not know
 		ShutdownTimeout:   50 * time.Millisecond,  // the waiting is over before Shutdown is called
