@@ -139,7 +139,7 @@ func TestRepliesCutHalfway(t *testing.T) {
 	<-cut
 	has(t, worker.Await("task completed").Log(), "!dead worker") // so with no wait for a lease
 
-	cut = postgresProxy.CutReply("WITH finished", "claimed")
+	cut = postgresProxy.CutReply("lastcall_step", "claimed")
 	has(t, api.do("POST /jobs", `{"type":"worker:ping","payload":{"message":"claimed"}}`), "202")
 	<-cut
 	rig.Until(t, "the job is done", func() bool { return s.count("lastcall_jobs WHERE status = 'completed' AND attempts = 1") == 1 })

@@ -112,7 +112,7 @@ func (c *Client) dispatchPage(ctx context.Context) (int, error) {
 	err := c.pool.Own.SelectContext(ctx, &due, `
 		UPDATE lastcall_jobs SET queued_at = now(), delivery = delivery + 1
 		WHERE id = ANY (ARRAY(
-			SELECT id FROM lastcall_jobs WHERE status = 'pending' AND queued_at IS NULL AND run_at <= now()
+			SELECT id FROM lastcall_jobs WHERE status <> 'running' AND finished_at IS NULL AND queued_at IS NULL AND run_at <= now()
 			ORDER BY run_at LIMIT $1 FOR UPDATE SKIP LOCKED))
 		AND (SELECT set_config('synchronous_commit', 'off', true)) = 'off'
 		RETURNING id, type, queue, delivery`, pageSize)
@@ -185,9 +185,8 @@ func (c *Client) reconcilePage(ctx context.Context, after string) (next string, 
 }
 
 func keysOf(deliveries []delivery) (ids pq.StringArray, numbers pq.Int64Array) {
-	ids, numbers = make(pq.StringArray, len(deliveries)), make(pq.Int64Array, len(deliveries))
-	for i, d := range deliveries {
-		ids[i], numbers[i] = d.ID, d.Number
+	for _, d := range deliveries {
+		ids, numbers = append(ids, d.ID), append(numbers, d.Number)
 	}
 	return ids, numbers
 }

@@ -19,8 +19,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -138,46 +136,4 @@ func (c *Client) change(ctx context.Context, id, verb, query string) (Job, error
 		}
 	}
 	return job, err
-}
-
-// A Filter selects a page of jobs. Its zero value is the newest 50.
-type Filter struct {
-	Status      Status
-	Type, Queue string
-	Before      string // the last ID of the previous page
-	Limit       int    // at most 200
-}
-
-const defaultLimit, maxLimit = 50, 200
-
-// List returns jobs, the newest first.
-func (c *Client) List(ctx context.Context, f Filter) ([]Job, error) {
-	before, badID := uuid.Parse(f.Before)
-	switch {
-	case !slices.Contains([]Status{"", Pending, Running, Completed, Failed, Cancelled}, f.Status):
-		return nil, fmt.Errorf("%w filter: status must be pending, running, completed, failed or cancelled", ErrInvalid)
-	case f.Limit < 0 || f.Limit > maxLimit:
-		return nil, fmt.Errorf("%w filter: limit must be from 1 to %d", ErrInvalid, maxLimit)
-	case f.Before != "" && badID != nil:
-		return nil, fmt.Errorf("%w filter: before must be a job's ID", ErrInvalid)
-	case !storable(f.Type + " " + f.Queue):
-		return nil, fmt.Errorf("%w filter: %s", ErrInvalid, unstorable)
-	case f.Before != "":
-		f.Before = before.String()
-	}
-	if f.Limit == 0 {
-		f.Limit = defaultLimit
-	}
-
-	where, args := []string{"true"}, []any{f.Limit}
-	for _, term := range [][2]string{{"status =", string(f.Status)}, {"type =", f.Type}, {"queue =", f.Queue}, {"id <", f.Before}} {
-		if term[1] != "" {
-			args = append(args, term[1])
-			where = append(where, fmt.Sprintf("%s $%d", term[0], len(args)))
-		}
-	}
-	page := []Job{}
-	err := c.pool.Own.SelectContext(ctx, &page,
-		"SELECT "+columns+" FROM lastcall_jobs WHERE "+strings.Join(where, " AND ")+" ORDER BY id DESC LIMIT $1", args...)
-	return page, err
 }

@@ -39,7 +39,7 @@ func NewService(c *Client, working bool, retention time.Duration) *Service {
 		Client: c, working: working, retention: retention, name: rand.Text(),
 		outage: logging.Outage{Log: c.log, What: "recording jobs"}, runs: map[delivery]*run{},
 	}
-	s.steps = batch.Batcher[*step]{Flush: s.flush, Size: func(t *step) int { return len(t.result) + len(t.checkpoint) }, Lanes: 2}
+	s.steps = batch.Batcher[*step]{Flush: s.flush, Size: func(t *step) int { return len(t.result) + len(t.checkpoint) }, Lanes: 1}
 	return s
 }
 

@@ -36,26 +36,7 @@ func (s *Service) flush(steps []*step) error {
 	return s.apply(ctx, s.pool.Own, steps)
 }
 
-const stepQuery = `
-	WITH finished AS (
-		UPDATE lastcall_jobs j SET status = f.status, attempts = j.attempts - f.refund::int, crashes = 0,
-			last_error = coalesce(nullif(f.error, ''), j.last_error),
-			result = coalesce(nullif(f.result, '')::json, j.result),
-			checkpoint = CASE WHEN f.status <> 'completed' THEN coalesce(nullif(f.checkpoint, '')::json, j.checkpoint) END,
-			run_at = CASE WHEN f.status = 'pending' THEN now() + f.delay * interval '1 ms' ELSE j.run_at END,
-			finished_at = CASE WHEN f.status <> 'pending' THEN now() END
-		FROM unnest($4::uuid[], $5::int[], $6::text[], $7::bool[], $8::bigint[], $9::text[], $10::text[], $11::text[])
-			AS f(id, delivery, status, refund, delay, error, result, checkpoint)
-		-- The concatenations leave the planner no index but the primary key.
-		WHERE j.id = ANY ($4::uuid[]) AND j.id = f.id AND j.delivery = f.delivery AND j.worker = $1 AND j.status || '' = 'running'
-	)
-	UPDATE lastcall_jobs j SET status = 'running', worker = $1, queued_at = NULL, started_at = now(),
-		attempts = j.attempts + (j.status = 'pending')::int
-	FROM unnest($2::uuid[], $3::int[]) AS c(id, delivery)
-	WHERE j.id = ANY ($2::uuid[]) AND j.id = c.id AND j.delivery = c.delivery
-		AND CASE j.status WHEN 'pending' THEN j.queued_at IS NOT NULL WHEN 'running' THEN j.worker = $1 END
-	RETURNING j.id, j.delivery, j.attempts, j.max_attempts, j.timeout_ms, j.payload, j.headers, j.checkpoint`
-
+// apply calls the function that the migrations define.
 func (s *Service) apply(ctx context.Context, db *sqlx.DB, steps []*step) error {
 	if len(steps) == 0 {
 		return nil
@@ -78,7 +59,8 @@ func (s *Service) apply(ctx context.Context, db *sqlx.DB, steps []*step) error {
 	}
 	claimIDs, claimNumbers := keysOf(claims)
 	ids, numbers := keysOf(outcomes)
-	rows, err := db.QueryContext(ctx, stepQuery, s.name, claimIDs, claimNumbers, ids, numbers, statuses, refunds, delays, errs, results, checkpoints)
+	rows, err := db.QueryContext(ctx, "SELECT * FROM lastcall_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+		s.name, claimIDs, claimNumbers, ids, numbers, statuses, refunds, delays, errs, results, checkpoints)
 	if err != nil {
 		return err
 	}

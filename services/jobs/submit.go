@@ -43,7 +43,7 @@ func (c *Client) SubmitTx(ctx context.Context, tx *sqlx.Tx, jobType string, payl
 
 func (c *Client) insertOne(ctx context.Context, db sqlx.QueryerContext, s *submission) (Job, error) {
 	for {
-		err := c.insert(ctx, db, []*submission{s})
+		err := c.insert(ctx, db, s)
 		if !errors.Is(err, sql.ErrNoRows) {
 			return s.Job, err
 		}
@@ -65,14 +65,17 @@ func (c *Client) insertOne(ctx context.Context, db sqlx.QueryerContext, s *submi
 func (c *Client) flush(subs []*submission) error {
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
-	err := c.insert(ctx, c.pool.Own, subs)
-	if err != nil && !postgres.IsRefusal(err) {
-		return err
+	alone := len(subs) == 1
+	if !alone {
+		err := c.insertAll(ctx, subs)
+		if alone = postgres.IsRefusal(err); err != nil && !alone { // one by one finds the one at fault
+			return err
+		}
 	}
 	deliveries := make([]delivery, 0, len(subs))
 	for _, s := range subs {
-		if err != nil { // find the one at fault
-			s.err = c.insert(ctx, c.pool.Own, []*submission{s})
+		if alone {
+			s.err = c.insert(ctx, c.pool.Own, s)
 		}
 		if s.queued && s.err == nil {
 			deliveries = append(deliveries, delivery{ID: s.ID, Type: s.Type, Queue: s.Queue, Number: 1})
@@ -82,63 +85,75 @@ func (c *Client) flush(subs []*submission) error {
 	case c.outgoing <- deliveries:
 	default: // Redis is away; reconcile sends them when it is back
 	}
+	if err := subs[len(subs)-1].err; postgres.IsOutage(err) {
+		return err
+	}
 	return nil
 }
 
-const insertQuery = `
-	WITH inserted AS (
-		INSERT INTO lastcall_jobs (id, type, queue, payload, headers, max_attempts, timeout_ms, run_at,
-			idempotency_key, fingerprint, delivery, queued_at)
-		SELECT id, type, queue, payload::json, nullif(headers, '')::json, max_attempts, timeout_ms, coalesce(nullif(run_at, '')::timestamptz, now()),
-			nullif($10, ''), nullif($11, ''), queued::int, CASE WHEN queued THEN now() END
-		FROM unnest($1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[], $6::int[], $7::bigint[], $8::text[], $9::bool[])
-			AS s(id, type, queue, payload, headers, max_attempts, timeout_ms, run_at, queued)
-		%s RETURNING 1
-	)
-	SELECT now(), CASE WHEN $12 THEN pg_notify('` + channel + `', '') END FROM inserted LIMIT 1`
+const insertInto = `INSERT INTO lastcall_jobs
+	(id, type, queue, payload, headers, max_attempts, timeout_ms, run_at, delivery, queued_at, idempotency_key, fingerprint) `
 
-var (
-	insertPlain = fmt.Sprintf(insertQuery, "")
-	insertKeyed = fmt.Sprintf(insertQuery, "ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING")
-)
+// insert returns sql.ErrNoRows if the submission's key is taken.
+func (c *Client) insert(ctx context.Context, db sqlx.QueryerContext, s *submission) error {
+	query := insertInto + "VALUES ($1, $2, $3, $4, $5, $6, $7, coalesce($8, now()), $9::bool::int, CASE WHEN $9 THEN now() END, $10, $11)"
+	if s.IdempotencyKey != "" {
+		query += " ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING"
+	}
+	if !s.queued && time.Until(s.RunAt) <= 0 && c.notifier.due() {
+		query += " RETURNING created_at, pg_notify('" + channel + "', '')"
+	} else {
+		query += " RETURNING created_at, ''"
+	}
+	var now time.Time
+	err := db.QueryRowxContext(ctx, query, s.ID, s.Type, s.Queue, string(s.Payload), orNull(s.headers), s.MaxAttempts, s.timeout.Milliseconds(),
+		s.runAt(), s.queued, orNull(s.IdempotencyKey), orNull(s.fingerprint)).Scan(&now, new(string))
+	if postgres.IsRefusal(err) {
+		return fmt.Errorf("%w: Postgres cannot store it: %w", ErrInvalid, err)
+	} else if err == nil {
+		s.stamp(now)
+	}
+	return err
+}
 
-// insert returns sql.ErrNoRows if the key of a lone submission is taken.
-func (c *Client) insert(ctx context.Context, db sqlx.QueryerContext, subs []*submission) error {
+func (c *Client) insertAll(ctx context.Context, subs []*submission) error {
 	var (
 		ids, types, queues, payloads, headers, runAts pq.StringArray
 		attempts, timeouts                            pq.Int64Array
 		queued                                        pq.BoolArray
-		due                                           bool // and left to a dispatcher
+		now                                           time.Time
 	)
 	for _, s := range subs {
-		runAt := ""
-		if !s.RunAt.IsZero() {
-			runAt = s.RunAt.UTC().Format(time.RFC3339Nano)
-		}
 		ids, types, queues = append(ids, s.ID), append(types, s.Type), append(queues, s.Queue)
-		payloads, headers, runAts = append(payloads, string(s.Payload)), append(headers, s.headers), append(runAts, runAt)
-		attempts, timeouts = append(attempts, int64(s.MaxAttempts)), append(timeouts, s.timeout.Milliseconds())
-		queued, due = append(queued, s.queued), due || !s.queued && time.Until(s.RunAt) < slowestPoll
+		payloads, headers, runAts = append(payloads, string(s.Payload)), append(headers, s.headers), append(runAts, s.runAt().String)
+		attempts, timeouts, queued = append(attempts, int64(s.MaxAttempts)), append(timeouts, s.timeout.Milliseconds()), append(queued, s.queued)
 	}
-	query, first := insertPlain, subs[0]
-	if first.IdempotencyKey != "" {
-		query = insertKeyed
+	err := c.pool.Own.GetContext(ctx, &now, "WITH inserted AS ("+insertInto+`
+		SELECT id, type, queue, payload, nullif(headers, '')::json, max_attempts, timeout_ms, coalesce(nullif(run_at, '')::timestamptz, now()),
+			queued::int, CASE WHEN queued THEN now() END, NULL, NULL
+		FROM unnest($1::uuid[], $2::text[], $3::text[], $4::json[], $5::text[], $6::int[], $7::bigint[], $8::text[], $9::bool[])
+			AS s(id, type, queue, payload, headers, max_attempts, timeout_ms, run_at, queued)
+		) SELECT now()`, ids, types, queues, payloads, headers, attempts, timeouts, runAts, queued)
+	for i := 0; err == nil && i < len(subs); i++ {
+		subs[i].stamp(now)
 	}
-	var now time.Time
-	err := db.QueryRowxContext(ctx, query, ids, types, queues, payloads, headers, attempts, timeouts, runAts, queued,
-		first.IdempotencyKey, first.fingerprint, due && c.notifier.due()).Scan(&now, new(sql.NullString))
-	if postgres.IsRefusal(err) {
-		return fmt.Errorf("%w: Postgres cannot store it: %w", ErrInvalid, err)
-	} else if err != nil {
-		return err
-	}
-	for _, s := range subs {
-		if s.CreatedAt = now; s.RunAt.IsZero() {
-			s.RunAt = now
-		}
-	}
-	return nil
+	return err
 }
+
+func (s *submission) runAt() sql.NullString {
+	if s.RunAt.IsZero() {
+		return sql.NullString{}
+	}
+	return orNull(s.RunAt.UTC().Format(time.RFC3339Nano))
+}
+
+func (s *submission) stamp(now time.Time) {
+	if s.CreatedAt = now; s.RunAt.IsZero() {
+		s.RunAt = now
+	}
+}
+
+func orNull(text string) sql.NullString { return sql.NullString{String: text, Valid: text != ""} }
 
 // channel is where dispatchers hear that a job is due.
 const channel = "lastcall_jobs"

@@ -18,7 +18,7 @@ type decoder struct {
 	source bytes.Reader
 }
 
-const maxKept = 64 << 10
+const maxKept = 4 << 20
 
 var strict, lenient sync.Pool
 
