@@ -3,12 +3,16 @@ linters:
   enable: [bodyclose, errorlint, forcetypeassert, gosec, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
   settings:
     gosec:
-      excludes: [G204] # this project runs programs
+      excludes:
+        - G204 # this project runs programs
+        - G404 # math/rand makes jitter and IDs here, and no secrets
   exclusions:
     presets: [std-error-handling]
     rules:
       - path: (_test\.go|^test/)
-        linters: [gosec]
+        linters: [gosec, forcetypeassert]
+      - path: _test\.go
+        text: dot-imports
 formatters:
   enable: [gofmt]
 issues:

@@ -22,7 +22,7 @@ type member struct {
 	ready, stop, done chan struct{}
 }
 
-func newMember(c Child, parent *scope, closing context.Context, fail func(*Error)) *member {
+func newMember(closing context.Context, c Child, parent *scope, fail func(*Error)) *member {
 	_, nested := c.Service.(*Supervisor)
 	m := &member{
 		Child: c, parent: parent, closing: closing, nested: nested, fail: fail,

@@ -64,7 +64,7 @@ func (s *Supervisor) Run(ctx context.Context, ready func()) error {
 		if ctx.Err() != nil {
 			break
 		}
-		m := newMember(child, parent, closing, failed.add)
+		m := newMember(closing, child, parent, failed.add)
 		members = append(members, m)
 		group.Go(func() error { return m.supervise(context.WithoutCancel(ctx)) })
 		if s.ordered {
@@ -78,8 +78,11 @@ func (s *Supervisor) Run(ctx context.Context, ready func()) error {
 		ready()
 	}
 
-	returned := make(chan error, 1)
-	go func() { returned <- group.Wait() }()
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		_ = group.Wait() // it keeps only the first error
+	}()
 	<-ctx.Done()
 	beginClosing()
 	for _, m := range slices.Backward(members) {
@@ -88,7 +91,7 @@ func (s *Supervisor) Run(ctx context.Context, ready func()) error {
 			<-m.done
 		}
 	}
-	<-returned // errgroup keeps only the first error
+	<-returned
 	return errors.Join(failed.all...)
 }
 

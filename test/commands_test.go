@@ -23,7 +23,7 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 }
 
 func TestUsageAndBadSettings(t *testing.T) {
-	t.Parallel()
+	takeTurn(t)
 	servers := "DATABASE_URL=postgres://u:hunter2@127.0.0.1:1/d REDIS_URL=redis://:hunter2@127.0.0.1:1 "
 	for _, c := range []struct{ env, args, want string }{
 		{"", "help", "exit 0|Usage: myapp|!lastcall exec"},
@@ -47,7 +47,7 @@ func TestUsageAndBadSettings(t *testing.T) {
 func TestDevelopmentWithNothingConfigured(t *testing.T) {
 	for _, who := range []string{"this user", "an ordinary user"} {
 		t.Run(who, func(t *testing.T) {
-			t.Parallel()
+			takeTurn(t)
 			home := rig.Dir(t)
 			dir := filepath.Join(home, strings.Repeat("a long name's ", 12))
 			rig.Must(t, os.Mkdir(dir, 0o700))

@@ -141,7 +141,7 @@ func TestSplitProcessesPassATask(t *testing.T) {
 }
 
 func TestAKilledWorkersTaskRunsAgainButNotALiveOnes(t *testing.T) {
-	s := newSite(t)
+	s := newLongSite(t)
 	live := s.start("SERVICES=worker", "WORKER_CONCURRENCY=1")
 	s.ping("held", "1h")
 	live.Await("task began")

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAMinuteLongJobOutlastsARestartEveryTenSeconds(t *testing.T) {
-	s := newSite(t)
+	s := newLongSite(t)
 	p := s.start()
 	has(t, p.do("POST /jobs", `{"type":"steps","payload":60,"max_attempts":1}`), "202")
 	done := func() bool {
@@ -25,7 +25,7 @@ func TestAMinuteLongJobOutlastsARestartEveryTenSeconds(t *testing.T) {
 }
 
 func TestAJobSurvivesItsSubmitterRedisAndItsWorker(t *testing.T) {
-	s := newSite(t)
+	s := newLongSite(t)
 	redis := s.useRedis()
 	api, doomed := s.start("SERVICES=api"), s.start("SERVICES=worker")
 	has(t, api.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"2s"},"max_attempts":1}`), "202")

@@ -30,7 +30,7 @@ func checkout(t *testing.T) string {
 
 func TestCtrlCUnderForemanWithNothingConfigured(t *testing.T) {
 	need(t, "foreman")
-	t.Parallel()
+	takeTurn(t)
 	cmd := rig.Command([]string{"HOME=/nowhere"}, "bin/lastcall", "exec", "--", "foreman", "start", "-p", fmt.Sprint(rig.Port()))
 	cmd.Dir = checkout(t)
 	p := rig.Start(t, cmd).AwaitCount("INF ready", 2)
@@ -119,7 +119,7 @@ func TestAsPID1(t *testing.T) {
 
 func TestTheSystemdUnits(t *testing.T) {
 	need(t, "systemd-analyze")
-	t.Parallel()
+	takeTurn(t)
 	dir, args := rig.Dir(t), []string{"verify"}
 	for _, name := range []string{"lastcall-api.socket", "lastcall-api.service", "lastcall-worker.service"} {
 		text, err := os.ReadFile(filepath.Join(rig.Root(), "docs/deploy", name))

@@ -29,7 +29,7 @@ const slack = 1500 * time.Millisecond
 var starter, testApp string
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "12") // most of them only wait
+	_ = flag.Set("test.parallel", "100") // turns sets the limit
 	code := 0
 	rig.Main(func(s *rig.Scope) {
 		dir := rig.Dir(s)
@@ -58,9 +58,30 @@ type site struct {
 	db    *sqlx.DB
 }
 
+// turns limits how many tests run at once. The long ones, which only wait, take
+// none, and so start first.
+var turns = make(chan struct{}, 7)
+
+func takeTurn(t *testing.T) {
+	t.Parallel()
+	turns <- struct{}{}
+	t.Cleanup(func() { <-turns })
+}
+
 func newSite(t *testing.T) *site {
 	t.Helper()
+	takeTurn(t)
+	return openSite(t)
+}
+
+func newLongSite(t *testing.T) *site {
+	t.Helper()
 	t.Parallel()
+	return openSite(t)
+}
+
+func openSite(t *testing.T) *site {
+	t.Helper()
 	cfg := apptest.Servers(t)
 	options, err := redis.ParseURL(cfg.RedisURL)
 	rig.Must(t, err)

@@ -83,6 +83,6 @@ func (p *product) streamProgress(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if err == nil {
-		fmt.Fprintf(w, "event: %s\ndata: %s\n\n", job.Status, job.Result) //nolint:gosec // JSON, and not HTML
+		fmt.Fprintf(w, "event: %s\ndata: %s\n\n", job.Status, job.Result)
 	}
 }

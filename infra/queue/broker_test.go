@@ -95,7 +95,7 @@ func orphan(t *testing.T, rdb *redis.Client, id string, lease time.Time, crashes
 	if _, err := queue.NewClient(rdb).Enqueue(ctx, "t", nil, asynq.TaskID(id), asynq.MaxRetry(0)); err != nil {
 		t.Fatal(err)
 	}
-	rdb.RPopLPush(ctx, "asynq:{default}:pending", "asynq:{default}:active")
+	rdb.LMove(ctx, "asynq:{default}:pending", "asynq:{default}:active", "RIGHT", "LEFT")
 	rdb.HSet(ctx, "asynq:{default}:t:"+id, "state", "active", "crashes", crashes)
 	if !lease.IsZero() {
 		rdb.ZAdd(ctx, "asynq:{default}:lease", redis.Z{Member: id, Score: float64(lease.Unix())})

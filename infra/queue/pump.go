@@ -82,7 +82,7 @@ func (b *Broker) allot(free int) map[*lane]int {
 	}
 	wanted := map[*lane]int{}
 	for range free {
-		draw := rand.N(total) //nolint:gosec // not a secret
+		draw := rand.N(total)
 		for _, l := range b.lanes {
 			if l.state != more {
 				continue
@@ -195,4 +195,4 @@ func (b *Broker) receive(l *lane, reply []any, token string, sent time.Time) {
 }
 
 // newToken names one call to Redis.
-func newToken() string { return strconv.FormatUint(rand.Uint64(), 36) } //nolint:gosec // unique, not secret
+func newToken() string { return strconv.FormatUint(rand.Uint64(), 36) }

@@ -150,7 +150,7 @@ func (c *conn) CloseWrite() error {
 func readable(socket io.Closer) (yes bool) {
 	control(socket, func(fd int) {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0) //nolint:gosec // a descriptor
-		yes = n > 0 || err == unix.EINTR                                            //nolint:errorlint // an errno
+		yes = n > 0 || err == unix.EINTR
 	})
 	return yes
 }

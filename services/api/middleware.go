@@ -69,7 +69,7 @@ func (s *Server) serve(next http.Handler, w http.ResponseWriter, r *http.Request
 
 func newID() string {
 	var id [8]byte
-	binary.BigEndian.PutUint64(id[:], rand.Uint64()) //nolint:gosec // unique, not secret
+	binary.BigEndian.PutUint64(id[:], rand.Uint64())
 	return hex.EncodeToString(id[:])
 }
 

@@ -50,7 +50,7 @@ func (c *command) exec() error {
 		return mistake{err}
 	}
 	return c.withServers(func() error {
-		cmd := exec.Command(args[0], args[1:]...) //nolint:gosec // running it is the point
+		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 		cmd.Env = append(os.Environ(), "DATABASE_URL="+c.cfg.DatabaseURL, "REDIS_URL="+c.cfg.RedisURL)
 		if err := cmd.Start(); err != nil {
@@ -63,8 +63,11 @@ func (c *command) exec() error {
 // relay passes signals on to cmd until it exits. cmd stays in this process's
 // group so that it can use the terminal, which sends it Ctrl-C directly.
 func (c *command) relay(cmd *exec.Cmd) error {
-	exited := make(chan error)
-	go func() { exited <- cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		_ = cmd.Wait() // ProcessState says the same
+	}()
 	for {
 		select {
 		case sig := <-c.signals:

@@ -57,7 +57,7 @@ func launch(cfg *config.Config) (stop func(), err error) {
 	}()
 	select {
 	case <-up:
-		return func() { cancel(); <-down }, nil
+		return func() { cancel(); <-down }, nil //nolint:errcheck // nothing needs them any more
 	case err := <-down:
 		cancel()
 		return nil, err
@@ -124,7 +124,7 @@ func processTempDir() (dir string, lifeline io.Closer, err error) {
 	if dir, err = os.MkdirTemp("", "lastcall-test-"); err != nil {
 		return "", nil, err
 	}
-	cmd := exec.Command("/bin/sh", "-c", `read never; sleep 1; rm -rf "$0"`, dir) //nolint:gosec // our own folder
+	cmd := exec.Command("/bin/sh", "-c", `read never; sleep 1; rm -rf "$0"`, dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	lifeline, err = cmd.StdinPipe()
 	return dir, lifeline, errors.Join(err, cmd.Start(), os.Chmod(dir, 0o711)) //nolint:gosec // as root, Postgres runs as another user

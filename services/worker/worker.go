@@ -130,11 +130,11 @@ func await(ctx context.Context, done <-chan struct{}) bool {
 // from two seconds to an hour, less up to half as jitter.
 func Backoff(retried int) time.Duration {
 	delay := min(2*time.Second<<min(max(retried, 0), 11), time.Hour)
-	return delay - rand.N(delay/2) //nolint:gosec // not a secret
+	return delay - rand.N(delay/2)
 }
 
-// ErrYield, returned by a handler, puts its task or job back for another run
-// with no attempt spent.
+// ErrYield is what a handler returns to have its task or job put back for
+// another run, with no attempt spent.
 var ErrYield = errors.New("yielded to another worker")
 
 type drainingKey struct{}

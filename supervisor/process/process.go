@@ -80,7 +80,7 @@ func (s Service) Run(ctx context.Context, ready func()) error {
 	}
 	signal(abort)
 	defer time.AfterFunc(killAfter, func() { signal(syscall.SIGKILL) }).Stop()
-	<-exited
+	<-exited //nolint:errcheck // "killed", as it was told to be
 	return out.explain(nil)
 }
 

@@ -20,6 +20,7 @@ type Process struct {
 
 	t      T
 	output string
+	quiet  bool // its output is not shown when a test fails
 	done   chan struct{}
 }
 
@@ -73,7 +74,7 @@ func Start(t T, cmd *exec.Cmd) *Process {
 		if test, ok := t.(interface {
 			Failed() bool
 			Logf(string, ...any)
-		}); ok && test.Failed() {
+		}); ok && test.Failed() && !p.quiet {
 			log := p.Log()
 			test.Logf("the output of %s ends:\n%s", filepath.Base(cmd.Path), log[max(0, len(log)-3000):])
 		}

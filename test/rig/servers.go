@@ -29,6 +29,7 @@ type Server struct {
 func (s *Server) Up() *Server {
 	s.t.Helper()
 	p := Start(s.t, s.command()).Await(s.ready)
+	p.quiet = true
 	s.t.Cleanup(func() { // before the kill, which would leave Postgres's shared memory behind
 		p.SignalAll(syscall.SIGCONT)
 		p.Signal(s.stop)
@@ -86,8 +87,8 @@ func NewPostgres(t T, args ...string) Postgres {
 		return Demote(t, Command(nil, name, args...), s.Dir)
 	}
 	data := filepath.Join(s.Dir, "data")
-	if initdb := Start(t, program("initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")); initdb.Exit() != 0 {
-		t.Fatal(initdb.Log())
+	if out, err := program("initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync").CombinedOutput(); err != nil {
+		t.Fatal(err, string(out))
 	}
 	s.command = func() *exec.Cmd {
 		return program("postgres", append([]string{"-D", data, "-h", "127.0.0.1", "-p", strconv.Itoa(s.Port), "-k", ""}, args...)...)
