@@ -1,11 +1,14 @@
 package test
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"io"
 	"math/big"
 	"net"
 	"regexp"
@@ -15,8 +18,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jmoiron/sqlx"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/lastcall/lastcall/infra/config"
+	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/test/rig"
 )
 
@@ -236,4 +242,42 @@ func TestSentinelFailover(t *testing.T) {
 	within(t, "resuming", time.Since(switched), 5*time.Second)
 	equal(t, "exit code", code, 0)
 	equal(t, "runs of the first", strings.Count(p.Log(), "task began task_type=worker:ping task_id=across"), 1)
+}
+
+func TestEveryWayOfUsingAFrozenDatabaseEndsWithItsContext(t *testing.T) {
+	takeTurn(t)
+	server, cfg := rig.NewPostgres(t, "-c", "fsync=off"), config.Defaults()
+	cfg.DatabaseURL = rig.DatabaseURL(server.Port) + "&connect_timeout=3600"
+	// Each use calls freeze at the point that it is about.
+	for name, use := range map[string]func(context.Context, *sqlx.DB, func()) error{
+		"connect": func(ctx context.Context, db *sqlx.DB, freeze func()) error {
+			db.SetMaxIdleConns(0)
+			freeze()
+			return db.PingContext(ctx)
+		},
+		"query": func(ctx context.Context, db *sqlx.DB, freeze func()) error {
+			freeze()
+			return db.GetContext(ctx, new(int), "SELECT $1::int", 1)
+		},
+		"begin": func(ctx context.Context, db *sqlx.DB, freeze func()) error {
+			freeze()
+			return postgres.InTx(ctx, db, func(*sqlx.Tx) error { return nil })
+		},
+		"commit": func(ctx context.Context, db *sqlx.DB, freeze func()) error {
+			return postgres.InTx(ctx, db, func(*sqlx.Tx) error { freeze(); return nil })
+		},
+		"rollback": func(ctx context.Context, db *sqlx.DB, freeze func()) error {
+			return postgres.InTx(ctx, db, func(*sqlx.Tx) error { freeze(); return io.EOF })
+		},
+	} {
+		pool, err := postgres.Open(cfg, nil)
+		rig.Must(t, errors.Join(err, pool.DB.Ping()))
+		ctx, cancel := context.WithCancel(t.Context())
+		thaw := time.AfterFunc(20*time.Second, server.Thaw)
+		if err := use(ctx, pool.DB, func() { server.Freeze(); time.AfterFunc(100*time.Millisecond, cancel) }); err == nil || !thaw.Stop() {
+			t.Errorf("%s outlasted its context: %v", name, err)
+		}
+		server.Thaw()
+		pool.Close()
+	}
 }

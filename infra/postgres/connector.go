@@ -38,10 +38,41 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		l.hangUp()
 		return nil, ctx.Err()
 	}
+	if err != nil {
+		l.hangUp()
+		return nil, err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.established = true
-	return conn, err
+	if full, ok := conn.(fullConn); ok {
+		return connection{full, l}, nil
+	}
+	return conn, nil
+}
+
+// fullConn is all that database/sql asks of lib/pq's connection.
+type fullConn interface {
+	driver.Conn
+	driver.ConnBeginTx
+	driver.ConnPrepareContext
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.NamedValueChecker
+	driver.Pinger
+	driver.SessionResetter
+	driver.Validator
+}
+
+type connection struct {
+	fullConn
+	line *line
+}
+
+// BeginTx watches ctx during the BEGIN, as lib/pq does only after it.
+func (c connection) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	defer context.AfterFunc(ctx, c.line.hangUp)()
+	return c.fullConn.BeginTx(ctx, opts)
 }
 
 // A line is the socket under one connection.
