@@ -38,10 +38,10 @@ func (c Child) status(parent string) Status {
 	return Status{Path: path.Join(parent, c.Name), Supervisor: nested, Budget: c.budget()}
 }
 
-func (m *member) awaitReady(ctx context.Context) {
+func (m *member) awaitReady() {
 	select {
 	case <-m.ready:
-	case <-ctx.Done():
+	case <-m.closing.Done():
 	}
 }
 
@@ -105,9 +105,9 @@ func (m *member) attempt(ctx context.Context) (State, error) {
 			m.enter(Running, nil)
 			m.markReady()
 		case e := <-exited:
-			return m.judge(e, Stopped)
+			return own.amend(m.judge(e, Stopped))
 		case <-m.stop:
-			return m.drain(work, cancel, endWork, exited)
+			return own.amend(m.drain(work, cancel, endWork, exited))
 		case <-late:
 			cause = fmt.Errorf("%w (%v)", ErrStartTimeout, m.StartTimeout)
 		case cause = <-own.failed:
@@ -159,7 +159,7 @@ func (m *member) drain(work context.Context, cancel func(), endWork func(error),
 	case e := <-exited:
 		return m.judge(e, TimedOut)
 	case <-after(abandon):
-		return Abandoned, fmt.Errorf("%w; it hangs at:\n%s", ErrAbandoned, m.parent.tree.stacks.of(m.status.Path))
+		return Abandoned, fmt.Errorf("%w\nit hangs at:\n%s", ErrAbandoned, m.parent.tree.stacks.of(m.status.Path))
 	}
 }
 

@@ -127,15 +127,11 @@ func (n *node) check(t *testing.T, told time.Time) time.Time {
 	}
 	last := told
 	for i := len(n.kids) - 1; i >= 0; i-- {
-		// A supervisor with a failure below it does not wait for its turn.
 		at := told
 		if n.ordered {
 			at = last
 		}
 		for _, leaf := range n.kids[i].leaves() {
-			if !leaf.failed.IsZero() && leaf.failed.Before(at) {
-				at = leaf.failed
-			}
 			if n.ordered && i > 0 && !leaf.started.IsZero() {
 				for _, before := range n.kids[i-1].leaves() {
 					if before.ready.IsZero() || before.ready.After(leaf.started) {

@@ -1,6 +1,9 @@
 package supervisor
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // A scope is what a service inherits, in its context, from the tree above it.
 type scope struct {
@@ -39,6 +42,14 @@ func Fail(ctx context.Context, err error) {
 	case scopeOf(ctx).failed <- err:
 	default:
 	}
+}
+
+// amend keeps an error given to Fail by a service that then returned none.
+func (s *scope) amend(state State, err error) (State, error) {
+	if len(s.failed) > 0 && (err == nil || errors.Is(err, ErrEarlyReturn)) {
+		return Failed, <-s.failed
+	}
+	return state, err
 }
 
 type workContext struct {

@@ -56,25 +56,38 @@ func (s *Supervisor) Run(ctx context.Context, ready func()) error {
 	defer stop()
 	closing, beginClosing := context.WithCancel(parent.closing)
 	defer beginClosing()
-	failed := &failures{escalate: parent.escalate, stop: stop}
-	group, ctx := errgroup.WithContext(ctx) // ends too once every child has finished
+	group, ctx := errgroup.WithContext(ctx) // ends too once every child has returned
+	context.AfterFunc(ctx, beginClosing)
+
+	// A nested supervisor passes a failure up, and keeps its other children
+	// running until its turn to stop: those after it may depend on them.
+	failed := &failures{then: parent.escalate}
+	if parent.escalate == nil {
+		failed.then = func(*Error) { beginClosing(); stop() }
+	}
 
 	var members []*member
+	starting := func() bool { return ctx.Err() == nil && closing.Err() == nil }
 	for _, child := range s.children {
-		if ctx.Err() != nil {
+		if !starting() {
 			break
 		}
 		m := newMember(closing, child, parent, failed.add)
 		members = append(members, m)
-		group.Go(func() error { return m.supervise(context.WithoutCancel(ctx)) })
+		group.Go(func() error {
+			if err := m.supervise(context.WithoutCancel(ctx)); parent.escalate == nil {
+				return err
+			}
+			return nil
+		})
 		if s.ordered {
-			m.awaitReady(ctx)
+			m.awaitReady()
 		}
 	}
 	for _, m := range members {
-		m.awaitReady(ctx)
+		m.awaitReady()
 	}
-	if ctx.Err() == nil {
+	if starting() {
 		ready()
 	}
 
@@ -128,8 +141,7 @@ func (s *Supervisor) validate(taken map[string]bool) error {
 
 // failures collects the errors of one run, in the order they happened.
 type failures struct {
-	escalate func(*Error)
-	stop     func()
+	then func(*Error)
 
 	mu  sync.Mutex
 	all []error
@@ -139,8 +151,5 @@ func (f *failures) add(err *Error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.all = append(f.all, err)
-	if f.escalate != nil {
-		f.escalate(err)
-	}
-	f.stop() // last, so that the cause is on record before its consequences
+	f.then(err) // last, so that the cause is on record before its consequences
 }

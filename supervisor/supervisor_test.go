@@ -304,3 +304,20 @@ func BenchmarkTree(b *testing.B) {
 		}
 	}
 }
+
+func TestFailStartsBothDrainsAndIsNeverLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		failing := func(name string, wait func(context.Context)) Child {
+			return Child{Name: name, StopTimeout: 3 * sec, Service: Func(func(ctx context.Context, ready func()) error {
+				ready()
+				wait(ctx)
+				Fail(ctx, errBoom)
+				<-Work(ctx).Done()
+				return nil
+			})}
+		}
+		r := run(Group(failing("first", func(context.Context) { time.Sleep(sec) }), failing("second", func(ctx context.Context) { <-ctx.Done() })))
+		want(t, "errors", fmt.Sprint(r.Err), "app/first: boom\napp/second: boom")
+		want(t, "took", r.took, 4*sec)
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -35,6 +36,8 @@ func TestUsageAndBadSettings(t *testing.T) {
 		{"", "enqueue", "exit 2|wrong number"},
 		{"", "exec", "exit 2|needs a command"},
 		{"", "status", "exit 1|no runner is up"},
+		{"LOG_LEVEL=loud", "", "exit 2|LOG_LEVEL|!DATABASE_URL"},
+		{"SERVICES=web", "config", "exit 2|unknown service"},
 		{servers + "SERVICES=web", "", "exit 2|api, worker"},
 		{servers + "PING_SCHEDULE=often", "", "exit 2|not a cron spec"},
 		{"DATABASE_URL=postgre://u:hunter2@h/d REDIS_URL=redis://:hunter2@h?x=1 LOG_LEVEL=loud", "", "exit 2|LOG_LEVEL:|DATABASE_URL:|REDIS_URL:|!hunter2"},
@@ -75,6 +78,15 @@ func TestDevelopmentWithNothingConfigured(t *testing.T) {
 			sockets, err := os.Stat(filepath.Join(dir, ".lastcall", "sockets"))
 			rig.Must(t, err)
 			equal(t, "the sockets' folder", sockets.Mode().Perm(), 0o700)
+
+			twin := rig.Dir(t) // a copy of the project
+			rig.Must(t, exec.Command("sh", "-c", `mkdir "$1/.lastcall" && cp -P "$0/.lastcall/sockets" "$1/.lastcall"`, dir, twin).Run())
+			has(t, run(t, twin, nil, starter, "status"), "exit 1", "no runner is up")
+			has(t, run(t, twin, []string{"DATABASE_URL=unused"}, starter, "exec", "true"), "exit 0")
+			has(t, command("health"), "exit 0")
+			if who == "an ordinary user" && os.Geteuid() == 0 {
+				has(t, run(t, dir, nil, starter), "exit 1", "belongs to the user")
+			}
 
 			servers := first.Descendants()
 			first.Signal(syscall.SIGKILL)

@@ -153,6 +153,14 @@ func TestRepliesCutHalfway(t *testing.T) {
 	equal(t, "runs", strings.Count(worker.Log(), "task began"), 2)
 }
 
+func TestAFetchSlowerThanTheTimeoutGetsThrough(t *testing.T) {
+	s := newSite(t)
+	proxy := rig.NewProxy(t, s.useRedis().Port, 0)
+	proxy.HoldUp("for-large", 3*time.Second)
+	s.ping("large", "")
+	s.start("REDIS_ADDR=" + rig.Addr(proxy.Port)).Await("task completed")
+}
+
 func TestAFullRedisRefusesNewTasksAndLetsOldOnesRun(t *testing.T) {
 	s := newSite(t)
 	s.ping("old", "")

@@ -43,6 +43,8 @@ func TestInferredSettings(t *testing.T) {
 		{`SERVICES=" Worker , API,"` + "\nWORKER_QUEUES=b, a : 2", "", "SERVICES=worker,api WORKER_QUEUES=a:2,b:1"},
 		{"APP_PORT=1\nWORKER_CONCURRENCY=2", "APP_PORT=3 WORKER_CONCURRENCY=", "APP_PORT=3 WORKER_CONCURRENCY=2"},
 		{"\uFEFFapp_port=1\r\n\r\nexport LOG_LEVEL=DEBUG\r\n", "", "APP_PORT=1 LOG_LEVEL=DEBUG"},
+		{"API_TOKEN= # set me\nDATA_DIR=a#b # c # d\nREDIS_CA_FILE='x # $Y' # z", "", "API_TOKEN= DATA_DIR=a#b"},
+		{"SUB=b\nDATA_DIR=$HOME/${SUB}", "HOME=/a", "DATA_DIR=/a/b"},
 		{servers, "DYNO=web.1", "WORKER_SHUTDOWN_TIMEOUT=28s API_SHUTDOWN_TIMEOUT=10s SHUTDOWN_DELAY=0s"},
 		{servers, "KUBERNETES_SERVICE_HOST=k", "WORKER_SHUTDOWN_TIMEOUT=28s SHUTDOWN_DELAY=5s SHUTDOWN_GRACE_PERIOD=30s"},
 		{servers, "KUBERNETES_SERVICE_HOST=k WORKER_SHUTDOWN_TIMEOUT=2m SHUTDOWN_DELAY=0", "WORKER_SHUTDOWN_TIMEOUT=2m0s SHUTDOWN_DELAY=0s"},
@@ -77,7 +79,8 @@ func TestEveryMistakeIsNamedAndNoValueRepeated(t *testing.T) {
 		}
 	}
 	_, dotenvErr := load(t, "A=1\nAPI_TOKEN='hunter2\nB=2\n")
-	if text := err.Error() + dotenvErr.Error(); strings.Contains(text, "hunter2") || !strings.Contains(text, "line 2") {
+	_, dollarErr := load(t, "API_TOKEN=hunter2$SHORT")
+	if text := err.Error() + dotenvErr.Error() + dollarErr.Error(); strings.Contains(text, "hunter2") || !strings.Contains(text, "line 2") {
 		t.Error(text)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/joho/godotenv"
@@ -25,11 +26,23 @@ func loadDotenv(path string) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n"
-	vars, err := godotenv.Unmarshal(text)
+	text = comment.ReplaceAllString(text, "$1")
+	vars, err := godotenv.Unmarshal(placeholders(text) + text)
 	if err != nil { // its message quotes the rest of the file, secrets and all
 		return fmt.Errorf("%s: line %d is not NAME=value, or its quote is not closed", path, firstBadLine(text))
 	}
 	for name, value := range vars {
+		if value == "\x00"+name+"\x00" {
+			continue
+		}
+		parts := strings.Split(value, "\x00")
+		for i := 1; i < len(parts); i += 2 {
+			var ok bool
+			if parts[i], ok = os.LookupEnv(parts[i]); !ok && !isSet(name) {
+				return fmt.Errorf("%s: %s refers to a variable that is not set; to keep a $, put the value in single quotes", path, name)
+			}
+		}
+		value = strings.Join(parts, "")
 		names := []string{name}
 		if _, both := vars[strings.ToUpper(name)]; !both {
 			names = append(names, strings.ToUpper(name))
@@ -41,6 +54,21 @@ func loadDotenv(path string) error {
 		}
 	}
 	return nil
+}
+
+var (
+	// godotenv takes the comment in "NAME= # text" for the value.
+	comment   = regexp.MustCompile(`(?m)^([ \t]*(?:export[ \t]+)?[\w.]+[ \t]*=(?:[ \t]*[^\s"'#].*?)??)[ \t]+#.*$`)
+	reference = regexp.MustCompile(`\$[{(]?([A-Z0-9_]+)`)
+)
+
+// placeholders defines each $NAME in text as its name between NULs. godotenv
+// expands only what the file defines, and the rest to nothing.
+func placeholders(text string) (lines string) {
+	for _, m := range reference.FindAllStringSubmatch(text, -1) {
+		lines += m[1] + "='\x00" + m[1] + "\x00'\n"
+	}
+	return lines
 }
 
 // firstBadLine finds the line from which the text no longer parses. A quoted

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -63,12 +65,26 @@ func Find(cfg *config.Config) error {
 	if cfg.DatabaseURL != "" && cfg.HasRedis() {
 		return nil
 	}
-	sockets, err := os.Readlink(filepath.Join(cfg.DataDir, "sockets"))
-	if err != nil {
+	sockets, own := socketsOf(cfg.DataDir)
+	if !own || cfg.DatabaseURL == "" && !answers(sockets+"/pg/.s.PGSQL.5432") || !cfg.HasRedis() && !answers(redisSocket(sockets)) {
 		return errors.New("no runner is up in this folder: start one, or set DATABASE_URL and REDIS_URL")
 	}
 	point(cfg, sockets)
 	return nil
+}
+
+// socketsOf returns the sockets' folder of a data folder. The two link to each
+// other, which tells a copy of the data folder from the original.
+func socketsOf(dir string) (sockets string, own bool) {
+	sockets, _ = os.Readlink(filepath.Join(dir, "sockets"))
+	data, _ := os.Stat(dir)
+	owner, _ := os.Stat(sockets + "/data")
+	return sockets, os.SameFile(data, owner) && strings.HasPrefix(sockets, socketsPrefix)
+}
+
+func answers(socket string) bool {
+	conn, err := net.Dial("unix", socket)
+	return err == nil && conn.Close() == nil
 }
 
 func point(cfg *config.Config, sockets string) {
@@ -94,6 +110,11 @@ func (s *Servers) take() error {
 			return err
 		}
 	}
+	if info, err := os.Stat(filepath.Join(s.dir, "lock")); err == nil {
+		if owner, _ := info.Sys().(*syscall.Stat_t); int(owner.Uid) != os.Geteuid() {
+			return fmt.Errorf("the data in %s belongs to the user with ID %d: run as that user, or set another DATA_DIR", s.dir, owner.Uid)
+		}
+	}
 	lock := flock.New(filepath.Join(s.dir, "lock"))
 	if ok, err := lock.TryLock(); err != nil {
 		return fmt.Errorf("DATA_DIR: %w", err)
@@ -106,14 +127,14 @@ func (s *Servers) take() error {
 	if s.sockets, err = os.MkdirTemp(filepath.Split(socketsPrefix)); err != nil {
 		return err
 	}
-	return os.Symlink(s.sockets, filepath.Join(s.dir, "sockets"))
+	return errors.Join(os.Symlink(s.dir, filepath.Join(s.sockets, "data")), os.Symlink(s.sockets, filepath.Join(s.dir, "sockets")))
 }
 
 func (s *Servers) removeSockets() {
-	link := filepath.Join(s.dir, "sockets")
-	if old, err := os.Readlink(link); err == nil && strings.HasPrefix(old, socketsPrefix) && filepath.Dir(old) == filepath.Dir(socketsPrefix) {
-		_, _ = os.RemoveAll(old), os.Remove(link) // at worst an empty folder stays
+	if sockets, own := socketsOf(s.dir); own {
+		_ = os.RemoveAll(sockets) // at worst an empty folder stays
 	}
+	_ = os.Remove(filepath.Join(s.dir, "sockets"))
 }
 
 // Close gives up the data folder.

@@ -27,7 +27,10 @@ func databaseURL(sockets string) string {
 
 func (s *Servers) runPostgres(ctx context.Context, ready func()) error {
 	data := filepath.Join(s.dir, "postgres")
-	version, _ := os.ReadFile(filepath.Join(data, "PG_VERSION")) //nolint:gosec // none on the first run
+	version, err := os.ReadFile(filepath.Join(data, "PG_VERSION")) //nolint:gosec // our own folder
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
 	bin, err := findPostgres(strings.TrimSpace(string(version)))
 	if err != nil {
 		return err

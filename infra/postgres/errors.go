@@ -15,7 +15,7 @@ import (
 // so that the same call may succeed later.
 func IsOutage(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
-	return network || inClass(err, "08", "53", "57", "25") || slices.ContainsFunc(
+	return network || inClass(err, "08", "53", "57", "25", "40") || slices.ContainsFunc(
 		[]error{driver.ErrBadConn, context.DeadlineExceeded, io.EOF, io.ErrUnexpectedEOF},
 		func(target error) bool { return errors.Is(err, target) })
 }

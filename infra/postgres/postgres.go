@@ -23,7 +23,7 @@ import (
 )
 
 // ownConnections is the size of [Pool.Own].
-const ownConnections = 4
+const ownConnections = 6
 
 // A Pool is the database as a service: ready once it answers, closed when it
 // is stopped.

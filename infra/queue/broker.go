@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"log/slog"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,25 +25,26 @@ const lease = 30 * time.Second
 //
 // It never holds more tasks than the server has slots.
 type Broker struct {
-	redis.UniversalClient
+	*redis.Client
 
-	log     *slog.Logger
-	outage  logging.Outage
-	lanes   []*lane
-	byName  map[string]*lane
-	slots   int
-	wake    chan struct{} // for the pump
-	ready   chan *claim   // fetched, and not yet given to the server
-	stop    chan struct{}
-	scripts sync.Map    // SHA-1 → fenced source of asynq's settling scripts
-	engaged atomic.Bool // the server fetches with the script that is known here
+	log       *slog.Logger
+	outage    logging.Outage
+	lanes     []*lane
+	byName    map[string]*lane
+	slots     int
+	wake      chan struct{} // for the pump
+	ready     chan *claim   // fetched, and not yet given to the server
+	stop      chan struct{}
+	scripts   sync.Map      // SHA-1 → fenced source of asynq's settling scripts
+	engaged   atomic.Bool   // the server fetches with the script that is known here
+	fetchWait time.Duration // the pump's own: how long a fetch may take, if it needs longer than other calls
 
 	mu        sync.Mutex
-	held      map[Ref]*claim // each takes a slot
-	done      []*claim       // to be deleted by the next exchange
-	settles   []settle       // to be run before the next exchange
-	lost      string         // the token of an exchange that got no reply
-	triedLost bool           // a stop waits for one try at disowning it
+	held      map[string]*claim // by ID, as asynq keeps them; each takes a slot
+	done      []*claim          // to be deleted by the next exchange
+	settles   []settle          // to be run before the next exchange
+	lost      string            // the token of an exchange that got no reply
+	triedLost bool              // a stop waits for one try at disowning it
 	stopped   bool
 	quiet     chan struct{} // closed when stopped with nothing left to tell Redis
 }
@@ -88,10 +88,10 @@ type settle struct {
 func Connections(queues int) int { return queues + 2 }
 
 // NewBroker returns a broker for a server with the given queues and concurrency.
-func NewBroker(rdb redis.UniversalClient, queues map[string]int, slots int, log *slog.Logger) *Broker {
+func NewBroker(rdb *redis.Client, queues map[string]int, slots int, log *slog.Logger) *Broker {
 	b := &Broker{
-		UniversalClient: rdb, log: log, outage: logging.Outage{Log: log, What: "the worker's calls to Redis"},
-		slots: slots, byName: map[string]*lane{}, held: map[Ref]*claim{},
+		Client: rdb, log: log, outage: logging.Outage{Log: log, What: "the worker's calls to Redis"},
+		slots: slots, byName: map[string]*lane{}, held: map[string]*claim{},
 		wake: make(chan struct{}, 1), ready: make(chan *claim, slots), stop: make(chan struct{}), quiet: make(chan struct{}),
 	}
 	for name, weight := range queues {
@@ -134,15 +134,13 @@ func (b *Broker) Stop() <-chan struct{} {
 // spent, whatever its handler returns. It reports whether it could.
 func (b *Broker) PutBack(task Ref) bool { return b.Postpone(task, 0, 0, "") }
 
-// Forever is the patience that never runs out.
-const Forever = time.Duration(math.MaxInt64)
-
 // Postpone is PutBack with a delay in whole seconds. A task that has been
-// postponed for as long as patience is archived with the reason instead.
+// postponed for as long as patience is archived with the reason instead;
+// zero patience never runs out.
 func (b *Broker) Postpone(task Ref, delay, patience time.Duration, reason string) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c := b.held[task]
+	c := b.claimOf(task)
 	if c != nil {
 		b.putBack(c, delay, patience, reason)
 	}
@@ -175,6 +173,13 @@ func (b *Broker) unsettled() int {
 	return n
 }
 
+func (b *Broker) claimOf(task Ref) *claim {
+	if c := b.held[task.ID]; c != nil && c.Queue == task.Queue {
+		return c
+	}
+	return nil
+}
+
 var putBackSource = source("moves", "putback")
 
 func (b *Broker) putBack(c *claim, delay, patience time.Duration, reason string) {
@@ -188,9 +193,9 @@ func (b *Broker) putBack(c *claim, delay, patience time.Duration, reason string)
 
 // giveUp puts back a task that the server never got, and frees its slot.
 func (b *Broker) giveUp(c *claim, delay time.Duration) {
-	b.putBack(c, delay, Forever, "")
-	if b.held[c.Ref] == c {
-		delete(b.held, c.Ref)
+	b.putBack(c, delay, 0, "")
+	if b.held[c.ID] == c {
+		delete(b.held, c.ID)
 	}
 }
 

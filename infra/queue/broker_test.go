@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,7 +35,7 @@ func (n newerAsynq) Eval(ctx context.Context, script string, keys []string, args
 }
 
 // serve runs an asynq server of two slots on a broker.
-func serve(t *testing.T, rdb *redis.Client, changes func(string) bool, handle asynq.HandlerFunc) {
+func serve(t *testing.T, rdb *redis.Client, changes func(string) bool, handle asynq.HandlerFunc) *queue.Broker {
 	t.Helper()
 	queues, own := map[string]int{"default": 1}, redis.NewClient(&redis.Options{Network: "unix", Addr: rdb.Options().Addr})
 	broker := queue.NewBroker(own, queues, 2, slog.New(slog.DiscardHandler))
@@ -54,6 +55,7 @@ func serve(t *testing.T, rdb *redis.Client, changes func(string) bool, handle as
 		own.Close()
 		<-done
 	})
+	return broker
 }
 
 func unchanged(string) bool { return false }
@@ -85,6 +87,27 @@ func TestUnknownScriptsPassThrough(t *testing.T) {
 				t.Error("runs:", runs.Load())
 			}
 		})
+	}
+}
+
+func TestAnUnknownScriptCannotUndoAPuttingBack(t *testing.T) {
+	rdb := connect(t)
+	client, brokers := queue.NewClient(rdb), make(chan *queue.Broker, 1)
+	brokers <- serve(t, rdb, func(script string) bool { return strings.Contains(script, "LREM") }, func(ctx context.Context, _ *asynq.Task) error {
+		id, _ := asynq.GetTaskID(ctx)
+		broker := <-brokers
+		brokers <- broker
+		broker.Postpone(queue.Ref{Queue: "default", ID: id}, time.Hour, 0, "")
+		return nil
+	})
+	client.EnqueueMany(t.Context(), slices.Repeat([]*asynq.Task{asynq.NewTask("t", nil)}, 100))
+	var q *asynq.QueueInfo
+	apptest.Eventually(t, "all have been seen", func() bool {
+		q, _ = client.Inspector().GetQueueInfo("default")
+		return q.Size == q.Scheduled
+	})
+	if q.Scheduled != 100 {
+		t.Error("tasks left:", q.Scheduled)
 	}
 }
 

@@ -99,7 +99,7 @@ func NewTask(taskType string, payload any, opts ...asynq.Option) (*asynq.Task, e
 			return nil, fmt.Errorf("encode the payload of %s: %w", taskType, err)
 		}
 	}
-	return asynq.NewTask(taskType, data, opts...), nil
+	return asynq.NewTask(taskType, data, roundUp(opts)...), nil
 }
 
 // draft has asynq check and encode a task.

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// staleAfter bounds how far the server's copy of a lease, which starts when it
-// asks for a task, may differ from the one in Redis.
+// staleAfter bounds how long the server waits for a task, and a task for the
+// server. Its copy of the lease starts when it asks, and must be near Redis's.
 const staleAfter = 2 * time.Second
 
 // errNoTask ends a wait for a task. After redis.Nil asynq would sleep; after
@@ -30,7 +30,7 @@ func (b *Broker) EvalSha(ctx context.Context, sha string, keys []string, args ..
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
-	return b.passed(b.UniversalClient.EvalSha(patient(ctx), sha, keys, args...), keys, args)
+	return b.passed(b.Client.EvalSha(patient(ctx), sha, keys, args...), keys, args)
 }
 
 // Eval is EvalSha for a script that was not known by its hash.
@@ -40,7 +40,7 @@ func (b *Broker) Eval(ctx context.Context, script string, keys []string, args ..
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
-	return b.passed(b.UniversalClient.Eval(patient(ctx), script, keys, args...), keys, args)
+	return b.passed(b.Client.Eval(patient(ctx), script, keys, args...), keys, args)
 }
 
 // answer returns nil for a call that has to go to Redis.
@@ -66,6 +66,10 @@ func (b *Broker) answer(sha string, keys []string, args []any) *redis.Cmd {
 			source, _ := script.(string)
 			b.settles = append(b.settles, settle{source, keys, append(slices.Clip(args), taskKey(c.Queue, c.ID), c.token)})
 		}) {
+			return reply("OK")
+		}
+	default: // no verdict, in whatever script, may undo a putting back
+		if b.conclude(keys, args, nil) {
 			return reply("OK")
 		}
 	}
@@ -120,7 +124,8 @@ func (b *Broker) deliver(expires time.Time) *redis.Cmd {
 
 // conclude frees the slot of the task that a call settles, and has record note
 // the verdict. All of asynq's settling scripts name the active list, and take
-// the task's ID first. It reports whether the task is one held here.
+// the task's ID first. It reports whether the task is one held here. With no
+// record it takes only a task that has been put back.
 func (b *Broker) conclude(keys []string, args []any, record func(*claim)) bool {
 	if len(args) == 0 {
 		return false
@@ -135,11 +140,11 @@ func (b *Broker) conclude(keys []string, args []any, record func(*claim)) bool {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c := b.held[task]
-	if c == nil {
+	c := b.claimOf(task)
+	if c == nil || record == nil && !c.returned {
 		return false
 	}
-	delete(b.held, task)
+	delete(b.held, c.ID)
 	if !c.returned {
 		record(c)
 	}
@@ -150,13 +155,13 @@ func (b *Broker) conclude(keys []string, args []any, record func(*claim)) bool {
 // ZAddXX is how the server extends leases. The broker follows them, because
 // the server drops a task whose lease has run out without a word.
 func (b *Broker) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redis.IntCmd {
-	cmd := b.UniversalClient.ZAddXX(ctx, key, members...)
+	cmd := b.Client.ZAddXX(ctx, key, members...)
 	name, isLease := queueOf(key, "lease")
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, m := range members {
 		id, _ := m.Member.(string)
-		if c := b.held[Ref{name, id}]; c != nil && isLease && cmd.Err() == nil {
+		if c := b.claimOf(Ref{name, id}); c != nil && isLease && cmd.Err() == nil {
 			c.expires = time.Unix(int64(m.Score)+1, 0)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -117,7 +118,11 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 		}
 	}
 
-	pipe := b.Pipeline()
+	client := b.Client
+	if len(x.wanted) > 0 && b.fetchWait > 0 {
+		client = client.WithTimeout(b.fetchWait)
+	}
+	pipe := client.Pipeline()
 	if x.lost != "" {
 		disown := []any{x.lost}
 		for _, l := range b.lanes {
@@ -131,12 +136,15 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 	fetch := exchangeScript.EvalSha(ctx, pipe, nil, args...)
 	cmds, err := pipe.Exec(ctx)
 	if redis.HasErrorPrefix(fetch.Err(), "NOSCRIPT") {
-		fetch = exchangeScript.Eval(ctx, b.UniversalClient, nil, args...)
+		fetch = exchangeScript.Eval(ctx, client, nil, args...)
 	}
 	if _, answered := errors.AsType[redis.Error](err); answered || err == nil {
 		err = b.check(cmds[:len(cmds)-1])
 	}
 	replies, fetchErr := fetch.Slice()
+	if len(x.wanted) > 0 {
+		b.pace(time.Since(now), fetchErr)
+	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -153,10 +161,20 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 	for i, l := range asked {
 		if x.wanted[l] > 0 {
 			reply, _ := replies[i].([]any)
-			b.receive(l, reply, x.token, now)
+			b.receive(l, reply, x.token)
 		}
 	}
 	return err
+}
+
+// pace allows more time after a fetch that timed out. Its task may be large
+// and the link slow, and it would then block its queue for good.
+func (b *Broker) pace(took time.Duration, err error) {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		b.fetchWait = max(min(2*took, lease/2), b.Options().ReadTimeout)
+	} else if took < time.Second {
+		b.fetchWait = 0
+	}
 }
 
 // check returns an error if the settles have to be sent again. One that Redis
@@ -173,22 +191,22 @@ func (b *Broker) check(settles []redis.Cmder) error {
 }
 
 // receive takes one queue's part of an exchange's reply.
-func (b *Broker) receive(l *lane, reply []any, token string, sent time.Time) {
+func (b *Broker) receive(l *lane, reply []any, token string) {
 	state, _ := reply[0].(int64)
 	if l.state = laneState(state); l.state == empty {
 		signal(l.emptied)
 	}
 	for pair := range slices.Chunk(reply[1:], 2) {
-		c := &claim{Ref: Ref{Queue: l.name}, lane: l, token: token, fetched: sent}
+		c := &claim{Ref: Ref{Queue: l.name}, lane: l, token: token, fetched: time.Now()}
 		c.ID, _ = pair[0].(string)
 		c.msg, _ = pair[1].(string)
 		switch {
-		case b.held[c.Ref] != nil: // asynq cannot run one ID twice at a time
+		case b.held[c.ID] != nil: // asynq would stop extending the lease of the other, in whatever queue
 			b.giveUp(c, time.Second)
 		case b.stopped:
 			b.giveUp(c, 0)
 		default:
-			b.held[c.Ref] = c
+			b.held[c.ID] = c
 			b.ready <- c // it has room for every slot
 		}
 	}

@@ -56,7 +56,7 @@ func (b *Broker) upkeep(ctx context.Context) {
 			for _, l := range b.lanes {
 				args = append(args, l.name)
 			}
-			counts, err := upkeepScript.Run(ctx, b.UniversalClient, nil, args...).Int64Slice()
+			counts, err := upkeepScript.Run(ctx, b.Client, nil, args...).Int64Slice()
 			if ctx.Err() != nil || !b.outage.Note(err) {
 				break
 			}
@@ -80,9 +80,9 @@ func (b *Broker) review() {
 			l.state = more
 		}
 	}
-	for task, c := range b.held {
+	for id, c := range b.held {
 		if !c.expires.IsZero() && time.Since(c.expires) > 2*time.Second {
-			delete(b.held, task)
+			delete(b.held, id)
 		}
 	}
 	signal(b.wake)

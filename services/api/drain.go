@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"maps"
@@ -27,6 +28,7 @@ const (
 // A listener knows its open connections, hijacked ones too.
 type listener struct {
 	net.Listener
+	began time.Duration // the uptime at which the drain did
 
 	mu   sync.Mutex
 	open map[*conn]struct{}
@@ -37,7 +39,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: socket, listener: l}
+	c := &conn{Conn: socket, listener: l, between: true}
 	c.silentSince.Store(int64(uptime()))
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -56,38 +58,38 @@ func (l *listener) stopAccepting(ctx context.Context, inherited bool) {
 	if ignoreNewConnections(l.Listener) {
 		pause(ctx, handshakeTime)
 	}
-	for readable(l.Listener) && pause(ctx, time.Millisecond) { //nolint:revive // Serve is accepting them
+	for readable(l.Listener) && pause(ctx, time.Millisecond) {
+		l.sweep(silenceTime) // Serve may be out of descriptors
 	}
 }
 
 // drain reports whether every connection was closed before ctx ended.
 func (l *listener) drain(ctx context.Context) bool {
-	began := uptime()
-	for {
-		open := l.all()
-		if len(open) == 0 {
-			return true
-		}
-		for _, c := range open {
-			since := c.silentSince.Load()
-			if since != busy && uptime()-max(began, time.Duration(since)) >= silenceTime && !readable(c.Conn) && c.silentSince.Load() == since {
-				_ = c.Close()
-			}
-		}
-		if !pause(ctx, 2*time.Millisecond+time.Duration(len(open))*time.Microsecond) {
-			return l.onlySilent()
+	for open := l.sweep(silenceTime); open > 0; open = l.sweep(silenceTime) {
+		if !pause(ctx, 2*time.Millisecond+time.Duration(open)*2*time.Microsecond) {
+			return l.sweep(0) == 0
 		}
 	}
+	return true
 }
 
-// onlySilent closes the silent connections, and reports whether that was all.
-func (l *listener) onlySilent() bool {
+// sweep closes the connections that have been silent for so much of the drain,
+// and returns how many are left.
+func (l *listener) sweep(silence time.Duration) (left int) {
 	for _, c := range l.all() {
-		if c.silentSince.Load() != busy && !readable(c.Conn) {
+		since := c.silentSince.Load()
+		if since != busy && uptime()-max(l.began, time.Duration(since)) >= silence && !readable(c.Conn) && c.silentSince.Load() == since {
 			_ = c.Close()
+			continue
 		}
+		left++
+		c.mu.Lock()
+		if c.between { // a request that has begun gets the whole drain for its headers
+			_ = c.SetReadDeadline(time.Time{})
+		}
+		c.mu.Unlock()
 	}
-	return len(l.all()) == 0
+	return left
 }
 
 func (l *listener) all() []*conn {
@@ -102,6 +104,9 @@ type conn struct {
 	net.Conn
 	listener    *listener
 	silentSince atomic.Int64 // an uptime, or busy
+
+	mu      sync.Mutex
+	between bool // no handler has it, so its deadline is net/http's for the headers
 }
 
 const busy = -1
@@ -112,6 +117,9 @@ func uptime() time.Duration { return time.Since(started) }
 
 func track(socket net.Conn, state http.ConnState) {
 	c, _ := socket.(*conn)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.between = state == http.StateNew || state == http.StateIdle
 	if state == http.StateIdle {
 		c.silentSince.Store(int64(uptime()))
 	} else if state != http.StateNew {
@@ -121,7 +129,7 @@ func track(socket net.Conn, state http.ConnState) {
 
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if n > 0 {
+	if n > 2 || len(bytes.Trim(p[:n], "\r\n")) > 0 { // old clients follow a body with a blank line
 		c.silentSince.Store(busy)
 	}
 	return n, err

@@ -93,6 +93,12 @@ func TestOnlySilenceIsCut(t *testing.T) {
 	t.Parallel()
 	a := apptest.Start(t, routes)
 	_, silent := dial(t, a)
+	old, oldIn := dial(t, a)
+	fmt.Fprint(old, "POST /echo HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\n{}")
+	if _, err := answer(oldIn); err != nil {
+		t.Fatal(err)
+	}
+	fmt.Fprint(old, "\r\n") // no request has begun
 	slow, slowIn := dial(t, a)
 	fmt.Fprint(slow, request)
 	if last, err := answer(slowIn); last || err != nil {
@@ -111,6 +117,21 @@ func TestOnlySilenceIsCut(t *testing.T) {
 	}
 	a.Drain()
 	wantAll(t, "the log", a.Log(), "server shutdown completed gracefully")
+}
+
+func TestHeadersBegunBeforeTheDrainGetAllOfIt(t *testing.T) {
+	t.Parallel()
+	cfg := apptest.Servers(t)
+	cfg.APIShutdownTimeout = time.Minute
+	a := apptest.StartOn(t, cfg, routes)
+	slow, in := dial(t, a)
+	fmt.Fprint(slow, request[:5])
+	a.BeginDrain()
+	time.Sleep(10500 * time.Millisecond) // past the usual limit
+	fmt.Fprint(slow, request[5:])
+	if _, err := answer(in); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestTheDelayFailsReadinessAndServesOn(t *testing.T) {

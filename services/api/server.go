@@ -78,7 +78,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	conns := &listener{Listener: socket, open: map[*conn]struct{}{}}
 	server := &http.Server{
 		Handler:           s.handler(),
-		ReadHeaderTimeout: max(headerTimeout, s.Timeout), // a request that has begun gets the whole drain
+		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeader,
 		ConnState:         track,
@@ -105,6 +105,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		pause(work, s.Delay)
 	}
 	close(s.draining)
+	conns.began = uptime()
 	conns.stopAccepting(work, s.Inherited)
 	<-served
 
@@ -121,6 +122,9 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		_ = c.Close() // first, or a cancelled handler would seem to answer 200
 	}
 	s.requests.Cut(supervisor.ErrStopTimeout)
+	grace, stop := context.WithTimeout(context.Background(), inflight.Grace)
+	defer stop()
+	s.requests.Wait(grace)
 	return failure
 }
 

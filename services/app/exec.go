@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -88,8 +89,10 @@ func (c *command) relay(cmd *exec.Cmd) error {
 func (c *command) withServers(fn func() error) error {
 	servers, err := devservers.Open(&c.cfg, c.log)
 	if errors.Is(err, devservers.ErrInUse) {
-		if err := devservers.Find(&c.cfg); err != nil {
-			return err
+		for began := time.Now(); devservers.Find(&c.cfg) != nil; time.Sleep(50 * time.Millisecond) { // it may be starting
+			if time.Since(began) > 30*time.Second || len(c.signals) > 0 {
+				return err
+			}
 		}
 		return fn()
 	} else if err != nil {
@@ -107,7 +110,7 @@ func (c *command) withServers(fn func() error) error {
 	case <-up:
 		err = fn()
 	case <-c.signals:
-		err = errors.New("interrupted")
+		err = errInterrupted
 	case err = <-down:
 		down <- nil
 	}

@@ -96,7 +96,7 @@ func Main(setup Setup) int {
 func (c *command) dispatch(name string) error {
 	run, known := map[string]func() error{
 		"run": c.run, "migrate": c.migrate, "status": c.status, "enqueue": c.enqueue, "health": c.health, "exec": c.exec,
-		"config": func() error { _, err := fmt.Print(c.cfg); return err },
+		"config": c.config,
 	}[name]
 	switch {
 	case isHelp(name) || known && len(c.args) > 0 && c.args[0] != "help" && isHelp(c.args[0]):
@@ -133,10 +133,32 @@ func isHelp(arg string) bool {
 	return arg == "help" || arg == "-h" || arg == "--help" || arg == "-help"
 }
 
+// config checks all that run would, and connects to nothing.
+func (c *command) config() error {
+	shown := c.cfg
+	c.cfg = withSomeServers(c.cfg)
+	a, err := c.build()
+	if err != nil {
+		return err
+	}
+	a.Close()
+	_, err = fmt.Print(shown)
+	return err
+}
+
 // checkServers adds the mistakes in the two URLs to those of other settings.
 func checkServers(cfg config.Config) error {
 	cfg.RedisPoolSize = 1
-	a := &App{Config: cfg}
+	a := &App{Config: withSomeServers(cfg)}
 	defer a.Close()
 	return a.open()
+}
+
+// withSomeServers stands in for the private servers, where none will be called.
+func withSomeServers(cfg config.Config) config.Config {
+	cfg.DatabaseURL = cmp.Or(cfg.DatabaseURL, "postgres:///private")
+	if !cfg.HasRedis() {
+		cfg.RedisURL = "unix:///private"
+	}
+	return cfg
 }

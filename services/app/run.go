@@ -33,13 +33,17 @@ func (c *command) run() error {
 	launch.servers = servers.Children()
 
 	a, err := c.build()
-	if err != nil {
+	if errors.Is(err, errInterrupted) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return exitCode(a.Run(context.Background(), launch).ExitCode())
 }
 
-// build calls setup, which may take long: a signal meanwhile is a clean exit.
+var errInterrupted = errors.New("interrupted")
+
+// build calls setup, which may take long, and so gives way to a signal.
 func (c *command) build() (*App, error) {
 	var a *App
 	built := make(chan error, 1)
@@ -60,7 +64,7 @@ func (c *command) build() (*App, error) {
 		return a, err
 	case sig := <-c.signals:
 		c.log.Info("shutdown signal received", "signal", sig.String())
-		return nil, exitCode(0)
+		return nil, errInterrupted
 	}
 }
 

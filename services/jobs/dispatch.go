@@ -13,7 +13,6 @@ import (
 	"github.com/lib/pq"
 
 	"github.com/lastcall/lastcall/infra/logging"
-	"github.com/lastcall/lastcall/infra/queue"
 )
 
 // DeliveryType is the type of the tasks that carry jobs.
@@ -38,11 +37,11 @@ func (d delivery) taskID() string { return "job:" + d.ID + ":" + strconv.FormatI
 
 func parseDelivery(taskID string) (d delivery, ok bool) {
 	id, number, _ := strings.Cut(strings.TrimPrefix(taskID, "job:"), ":")
-	n, err := strconv.ParseInt(number, 10, 32)
+	n, err := strconv.ParseInt(number, 10, 64)
 	return delivery{ID: id, Number: n}, err == nil && len(id) == 36 && uuid.Validate(id) == nil
 }
 
-// send puts deliveries in Redis. reconcile finds any that do not arrive.
+// send puts deliveries in Redis. A reconciler finds any that do not arrive.
 func (c *Client) send(ctx context.Context, deliveries []delivery) error {
 	tasks := make([]*asynq.Task, len(deliveries))
 	for i, d := range deliveries {
@@ -121,67 +120,6 @@ func (c *Client) dispatchPage(ctx context.Context) (int, error) {
 	}
 	slices.SortFunc(due, func(a, b delivery) int { return strings.Compare(a.ID, b.ID) })
 	return len(due), c.send(ctx, due)
-}
-
-// reconcile looks for deliveries that Redis does not have, a page at a time
-// from the given ID on, and has them dispatched again. It goes on to the next
-// page at once only while it finds some, and returns where to go on from.
-func (c *Client) reconcile(ctx context.Context, after string) (string, error) {
-	for {
-		next, lost, err := c.reconcilePage(ctx, after)
-		if err != nil {
-			return "", err // Redis may come back empty, so the oldest come first
-		}
-		if lost > 0 {
-			c.log.Warn("sending jobs again that Redis does not have", "jobs", lost)
-			c.wake(ctx)
-		}
-		if after = next; lost == 0 || next == "" {
-			return next, nil
-		}
-	}
-}
-
-func (c *Client) reconcilePage(ctx context.Context, after string) (next string, lost int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	if after == "" {
-		after = uuid.Nil.String()
-	}
-	var out []delivery
-	err = c.pool.Own.SelectContext(ctx, &out, `
-		SELECT id, queue, delivery FROM lastcall_jobs
-		WHERE queued_at < now() - interval '3 seconds' AND id > $1 ORDER BY id LIMIT $2`, after, pageSize)
-	if err != nil || len(out) == 0 {
-		return "", 0, err
-	}
-	if len(out) == pageSize {
-		next = out[pageSize-1].ID
-	}
-	refs := make([]queue.Ref, len(out))
-	for i, d := range out {
-		refs[i] = queue.Ref{Queue: d.Queue, ID: d.taskID()}
-	}
-	alive, err := c.queue.WillRun(ctx, refs)
-	var missing []delivery
-	for i, ok := range alive {
-		if !ok {
-			missing = append(missing, out[i])
-		}
-	}
-	if missing == nil {
-		return next, 0, err
-	}
-	ids, numbers := keysOf(missing)
-	result, err := c.pool.Own.ExecContext(ctx, `
-		UPDATE lastcall_jobs SET queued_at = NULL WHERE id IN (
-			SELECT j.id FROM unnest($1::uuid[], $2::int[]) AS m(id, delivery) JOIN lastcall_jobs j USING (id, delivery)
-			WHERE j.queued_at IS NOT NULL FOR UPDATE OF j SKIP LOCKED)`, ids, numbers)
-	if err != nil {
-		return "", 0, err
-	}
-	n, err := result.RowsAffected()
-	return next, int(n), err
 }
 
 func keysOf(deliveries []delivery) (ids pq.StringArray, numbers pq.Int64Array) {

@@ -36,8 +36,14 @@ func Current(ctx context.Context) (id string, attempt int) {
 
 // Complete marks the job completed within the handler's transaction. Of all the
 // runs of a job only one can commit this, so what else the transaction does
-// happens exactly once. result may be nil.
+// happens exactly once. A nil result leaves what [SetResult] was given.
+//
+// Like [Checkpoint] it locks the job's row, so call it last. Postgres ends the
+// transaction if it then stays idle for 20 s, as a dead worker's would.
 func Complete(ctx context.Context, tx *sqlx.Tx, result any) error {
+	if r, ok := ctx.Value(runKey{}).(*run); ok && result == nil {
+		result = r.result.Load()
+	}
 	return update(ctx, tx, result,
 		"status = 'completed', finished_at = clock_timestamp(), checkpoint = NULL, result = nullif($4, 'null')::json")
 }
@@ -45,7 +51,7 @@ func Complete(ctx context.Context, tx *sqlx.Tx, result any) error {
 // Checkpoint saves how far the job has come, for [Resume]. Pass a transaction
 // as db to commit the progress together with its effects.
 func Checkpoint(ctx context.Context, db sqlx.ExecerContext, state any) error {
-	return update(ctx, db, state, "checkpoint = $4")
+	return update(ctx, db, state, "checkpoint = $4::text::json, crashes = CASE WHEN checkpoint::text = $4 THEN crashes ELSE 0 END")
 }
 
 func update(ctx context.Context, db sqlx.ExecerContext, value any, set string) error {
@@ -54,7 +60,8 @@ func update(ctx context.Context, db sqlx.ExecerContext, value any, set string) e
 		return err
 	}
 	result, err := db.ExecContext(ctx, "UPDATE lastcall_jobs SET "+set+
-		" WHERE id = $1 AND delivery = $2 AND worker = $3 AND status || '' = 'running'", r.ID, r.Number, r.worker, string(data))
+		" WHERE id = $1 AND delivery = $2 AND worker = $3 AND status || '' = 'running'"+
+		" RETURNING set_config('idle_in_transaction_session_timeout', '20s', true)", r.ID, r.Number, r.worker, string(data))
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,9 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/gorilla/mux"
 
@@ -21,11 +23,7 @@ import (
 // queues and for "default".
 func (c *Client) Routes(router *mux.Router, guard api.Guard, queues config.Queues) {
 	route := func(method, path string, handle http.HandlerFunc) {
-		router.Handle(path, guard.Protect(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
-			defer cancel()
-			handle(w, r.WithContext(ctx))
-		}))).Methods(method)
+		router.Handle(path, guard.Protect(handle)).Methods(method)
 	}
 	route(http.MethodPost, "/jobs", func(w http.ResponseWriter, r *http.Request) { c.serveSubmit(w, r, queues) })
 	route(http.MethodGet, "/jobs", c.serveList)
@@ -57,6 +55,8 @@ func (c *Client) serveSubmit(w http.ResponseWriter, r *http.Request, queues conf
 		mistake = fmt.Sprintf("unknown queue %.80q; the queues are %v", body.Queue, queues.Names())
 	case body.RunAt != "" && badTime != nil:
 		mistake = `run_at must be a time such as "2030-01-02T15:04:05Z"`
+	case strings.ContainsRune(body.Key, utf8.RuneError): // what JSON makes of a lone surrogate
+		mistake = "idempotency_key " + unstorable
 	case header != "" && body.Key != "" && header != body.Key:
 		mistake = "the Idempotency-Key header and idempotency_key differ"
 	}
@@ -72,9 +72,7 @@ func (c *Client) serveSubmit(w http.ResponseWriter, r *http.Request, queues conf
 	if body.Timeout != nil {
 		opts = append(opts, Timeout(time.Duration(*body.Timeout)))
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), queryTimeout) // the body may have been slow
-	defer cancel()
-	job, err := c.Submit(ctx, body.Type, body.Payload, opts...)
+	job, err := c.Submit(r.Context(), body.Type, body.Payload, opts...)
 	if !Refuse(w, r, err) {
 		w.Header().Set("Location", "/jobs/"+job.ID)
 		api.JSON(w, http.StatusAccepted, job)

@@ -57,6 +57,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		`{"type":"echo","payload":{"a":"\u0000"}}`:   "cannot store",
 		`{"type":"echo","payload":{"a":"x\ud800y"}}`: "cannot store",
 		`{"type":"echo","idempotency_key":"\u0000"}`: "cannot store",
+		`{"type":"echo","idempotency_key":"\ud800"}`: "cannot store",
 		`{"type":"echo","max_attempts":0}`:           "max_attempts",
 		`{"type":"echo","timeout":"soon"}`:           "not a duration",
 		`{"type":"echo","timeout":"-1s"}`:            "timeout must",
@@ -118,7 +119,7 @@ func TestListRetryAndCancel(t *testing.T) {
 		want = append([]string{job.ID}, want...)
 	}
 	_, done := post(t, a, `{"type":"echo"}`)
-	_, later := post(t, a, `{"type":"echo","run_at":"2999-01-01T00:00:00+01:00"}`)
+	_, later := post(t, a, `{"type":"echo","run_at":"2999-01-01T00:00:00+24:00"}`)
 	a.WaitIdle()
 
 	var got []string

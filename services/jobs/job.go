@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/lastcall/lastcall/infra/batch"
 	"github.com/lastcall/lastcall/infra/postgres"
@@ -81,18 +82,31 @@ type Client struct {
 	inserts  batch.Batcher[*submission]
 	outgoing chan []delivery // of jobs just inserted
 	notifier notifier
+	lone     *semaphore.Weighted
 }
 
 // NewClient returns a client for the jobs that tasks has handlers for. Its
 // submissions reach Redis at once only while a [Service] runs for it.
 func NewClient(pool *postgres.Pool, q *queue.Client, tasks *worker.Tasks, log *slog.Logger) *Client {
-	c := &Client{pool: pool, queue: q, tasks: tasks, log: log, outgoing: make(chan []delivery, 256)}
+	c := &Client{pool: pool, queue: q, tasks: tasks, log: log, outgoing: make(chan []delivery, 256), lone: semaphore.NewWeighted(3)}
 	c.inserts = batch.Batcher[*submission]{Flush: c.flush, Size: func(s *submission) int { return len(s.Payload) }, Lanes: 2}
 	return c
 }
 
 // queryTimeout bounds each of this package's calls to Postgres.
 const queryTimeout = 3 * time.Second
+
+// alone runs a query for one caller. It may wait for a row's lock, so such
+// queries get only half of the connections that batches and heartbeats need.
+func (c *Client) alone(ctx context.Context, query func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if err := c.lone.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer c.lone.Release(1)
+	return query(ctx)
+}
 
 // Get returns the job with this ID.
 func (c *Client) Get(ctx context.Context, id string) (Job, error) {
@@ -104,7 +118,8 @@ func (c *Client) one(ctx context.Context, id, query string) (job Job, err error)
 	if err != nil {
 		return job, ErrNotFound
 	}
-	if err = c.pool.Own.GetContext(ctx, &job, query, parsed.String()); errors.Is(err, sql.ErrNoRows) {
+	err = c.alone(ctx, func(ctx context.Context) error { return c.pool.Own.GetContext(ctx, &job, query, parsed.String()) })
+	if errors.Is(err, sql.ErrNoRows) {
 		err = ErrNotFound
 	}
 	return job, err
@@ -113,7 +128,6 @@ func (c *Client) one(ctx context.Context, id, query string) (job Job, err error)
 // Retry gives a failed or cancelled job a fresh set of attempts, and starts a
 // pending one now. Its checkpoint stays.
 func (c *Client) Retry(ctx context.Context, id string) (Job, error) {
-	defer c.wake(ctx)
 	return c.change(ctx, id, "retried", `
 		UPDATE lastcall_jobs SET status = 'pending', run_at = now(), finished_at = NULL, crashes = 0,
 			attempts = CASE status WHEN 'pending' THEN attempts ELSE 0 END

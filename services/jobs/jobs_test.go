@@ -270,3 +270,63 @@ func TestAJobWaitsUnclaimedForABuildThatKnowsIt(t *testing.T) {
 	apptest.StartOn(t, only(cfg, "worker"), succeeding)
 	await(t, a, id, jobs.Completed)
 }
+
+func TestATimeoutSparesASuccessAndOutlastsAHang(t *testing.T) {
+	never := make(chan struct{})
+	defer close(never)
+	a := apptest.StartOn(t, servers(t), handling(func(ctx context.Context, _ *app.App, payload string) error {
+		if <-ctx.Done(); payload == "hangs" {
+			<-never
+		}
+		return nil
+	}))
+	brief, once := jobs.Timeout(10*time.Millisecond), jobs.MaxAttempts(1)
+	late, hangs := submit(t, a, "late", brief, once), submit(t, a, "hangs", brief, once)
+	await(t, a, late, jobs.Completed)
+	await(t, a, hangs, jobs.Failed)
+}
+
+func TestCallersThatWaitForALockHoldNobodyElseUp(t *testing.T) {
+	a := apptest.StartOn(t, servers(t), succeeding)
+	tx := a.DB.MustBegin()
+	defer tx.Rollback() //nolint:errcheck // it only holds the key
+	if _, err := a.Jobs.SubmitTx(t.Context(), tx, "t", "", jobs.IdempotencyKey("k")); err != nil {
+		t.Fatal(err)
+	}
+	var callers sync.WaitGroup
+	for range 20 {
+		callers.Go(func() {
+			if _, err := a.Jobs.Submit(t.Context(), "t", "", jobs.IdempotencyKey("k")); err == nil {
+				t.Error("it did not wait")
+			}
+		})
+	}
+	most := 0
+	apptest.Eventually(t, "they wait", func() bool {
+		most = count(t, a, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+		return most >= 3
+	})
+	submit(t, a, "")
+	a.WaitIdle()
+	if callers.Wait(); most > 3 {
+		t.Error("connections taken by waiting callers:", most)
+	}
+}
+
+func TestALostDeliveryDoesNotWaitBehindABacklog(t *testing.T) {
+	a := apptest.StartOn(t, servers(t), succeeding)
+	const insert = `INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at, delivery, queued_at)
+		SELECT gen_random_uuid(), 't', $1, '""', 1, 1000, now(), 1, now() FROM generate_series(1, $2) RETURNING id`
+	var ids []string
+	if err := a.DB.Select(&ids, insert, "unserved", 35_000); err != nil { // over a minute, at a page a turn
+		t.Fatal(err)
+	}
+	pipe := a.Redis.Pipeline()
+	for _, id := range ids {
+		pipe.HSet(t.Context(), "asynq:{unserved}:t:job:"+id+":1", "state", "pending")
+	}
+	if _, err := pipe.Exec(t.Context()); errors.Join(err, a.DB.Select(&ids, insert, "default", 1)) != nil {
+		t.Fatal(err)
+	}
+	await(t, a, ids[0], jobs.Completed)
+}

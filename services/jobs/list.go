@@ -50,6 +50,8 @@ func (c *Client) List(ctx context.Context, f Filter) ([]Job, error) {
 		}
 	}
 	page := []Job{}
-	err := c.pool.Own.SelectContext(ctx, &page, "SELECT "+columns+" FROM lastcall_jobs WHERE "+where+" ORDER BY "+order+" LIMIT $1", args...)
+	err := c.alone(ctx, func(ctx context.Context) error {
+		return c.pool.Own.SelectContext(ctx, &page, "SELECT "+columns+" FROM lastcall_jobs WHERE "+where+" ORDER BY "+order+" LIMIT $1", args...)
+	})
 	return page, err
 }

@@ -27,7 +27,7 @@ type Option func(*submission)
 func Queue(name string) Option { return func(s *submission) { s.Queue = name } }
 
 // RunAt holds the job back until t.
-func RunAt(t time.Time) Option { return func(s *submission) { s.RunAt = t } }
+func RunAt(t time.Time) Option { return func(s *submission) { s.RunAt = t.UTC() } }
 
 // MaxAttempts is how many runs may fail before the job does; the default is 25.
 func MaxAttempts(n int) Option { return func(s *submission) { s.MaxAttempts = n } }
@@ -54,10 +54,14 @@ type submission struct {
 	err         error // about this one, and not the rest of its batch
 }
 
-// Check returns the error with which Submit would refuse these arguments.
-func (c *Client) Check(jobType string, payload any, opts ...Option) error {
-	_, err := c.prepare(context.Background(), jobType, payload, opts)
-	return err
+// Preview returns the job that Submit would store, or the error with which it
+// would refuse these arguments.
+func (c *Client) Preview(jobType string, payload any, opts ...Option) (Job, error) {
+	s, err := c.prepare(context.Background(), jobType, payload, opts)
+	if err != nil {
+		return Job{}, err
+	}
+	return s.Job, nil
 }
 
 func (c *Client) prepare(ctx context.Context, jobType string, payload any, opts []Option) (s *submission, err error) {
@@ -97,7 +101,7 @@ func (s *submission) mistake() string {
 		return "max_attempts must be at least 1, and fit 32 bits"
 	case s.timeout < time.Millisecond || s.timeout > maxTimeout:
 		return "timeout must be from 1ms to a year"
-	case s.RunAt.UTC().Year() < 1 || s.RunAt.UTC().Year() > 9998:
+	case s.RunAt.Year() < 1 || s.RunAt.Year() > 9998:
 		return "run_at must be within the years 1 to 9998"
 	}
 	return ""
@@ -107,7 +111,7 @@ func (s *submission) mistake() string {
 func (s *submission) digest() string {
 	var payload any
 	_ = strictjson.Decode(s.Payload, &payload, false) // encode has checked it
-	text, _ := json.Marshal([]any{s.Type, s.Queue, payload, s.RunAt.UTC(), s.MaxAttempts, s.timeout})
+	text, _ := json.Marshal([]any{s.Type, s.Queue, payload, s.RunAt, s.MaxAttempts, s.timeout})
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 

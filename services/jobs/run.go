@@ -17,6 +17,7 @@ import (
 
 const (
 	retryEvery   = 200 * time.Millisecond
+	overrun      = 5 * time.Second
 	maxErrorText = 4 << 10
 )
 
@@ -104,23 +105,31 @@ func (s *Service) write(ctx context.Context, t *step, giveUp <-chan struct{}) er
 		case <-giveUp:
 			return err
 		}
-		try, cancel := context.WithTimeout(ctx, queryTimeout)
-		if err = s.apply(try, s.pool.DB, []*step{t}); postgres.IsRefusal(err) {
-			err = s.apply(try, s.pool.DB, []*step{{delivery: t.delivery, status: Failed, lastError: "Postgres cannot store its outcome"}})
+		err = s.alone(ctx, func(ctx context.Context) error { return s.apply(ctx, []*step{t}) })
+		if postgres.IsRefusal(err) && t.status != Running {
+			t = &step{delivery: t.delivery, status: Failed, lastError: "Postgres cannot store its outcome"}
 		}
-		cancel()
 	}
 	return err
 }
 
+// handle stops waiting for a handler that ignores its timeout.
 func (r *run) handle(ctx context.Context, jobType string, handle asynq.HandlerFunc) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(r.job.timeoutMS)*time.Millisecond)
+	timeout := time.Duration(r.job.timeoutMS) * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var headers map[string]string
 	if r.job.headers != nil {
 		_ = json.Unmarshal(r.job.headers, &headers) // they only label the log
 	}
-	return handle(ctx, asynq.NewTaskWithHeaders(jobType, r.job.payload, headers))
+	returned := make(chan error, 1)
+	go func() { returned <- handle(ctx, asynq.NewTaskWithHeaders(jobType, r.job.payload, headers)) }()
+	select {
+	case err := <-returned:
+		return err
+	case <-time.After(timeout + overrun):
+		return fmt.Errorf("its handler had not returned %v after its timeout", overrun)
+	}
 }
 
 // judge turns what a handler returned into its job's next state.

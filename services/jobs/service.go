@@ -56,6 +56,7 @@ func (s *Service) Run(ctx context.Context, ready func()) error {
 		start(func() { s.dispatch(ctx, wake) })
 		start(func() { s.every(ctx, "the heartbeat of jobs", s.heartbeat) })
 		start(func() { s.every(ctx, "the upkeep of jobs", s.upkeep()) })
+		start(func() { s.every(ctx, "checking jobs against Redis", (&reconciler{Client: s.Client}).turn) })
 	}
 	ready()
 	<-ctx.Done()
@@ -99,7 +100,7 @@ func (s *Service) releaseAll(ctx context.Context) error {
 	if len(steps) == 0 {
 		return nil
 	}
-	if err := s.apply(ctx, s.pool.Own, steps); err != nil {
+	if err := s.apply(ctx, steps); err != nil {
 		return fmt.Errorf("%d jobs could not be recorded or handed back; they run again within 30s: %w", len(steps), err)
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/jmoiron/sqlx"
 	"github.com/lib/pq"
 )
 
@@ -33,11 +32,11 @@ type claimed struct {
 func (s *Service) flush(steps []*step) error {
 	ctx, cancel := context.WithTimeout(context.Background(), queryTimeout)
 	defer cancel()
-	return s.apply(ctx, s.pool.Own, steps)
+	return s.apply(ctx, steps)
 }
 
 // apply calls the function that the migrations define.
-func (s *Service) apply(ctx context.Context, db *sqlx.DB, steps []*step) error {
+func (s *Service) apply(ctx context.Context, steps []*step) error {
 	if len(steps) == 0 {
 		return nil
 	}
@@ -59,7 +58,8 @@ func (s *Service) apply(ctx context.Context, db *sqlx.DB, steps []*step) error {
 	}
 	claimIDs, claimNumbers := keysOf(claims)
 	ids, numbers := keysOf(outcomes)
-	rows, err := db.QueryContext(ctx, "SELECT * FROM lastcall_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+	rows, err := s.pool.Own.QueryContext(ctx, `SELECT id, delivery, attempts, max_attempts, timeout_ms, payload, headers, checkpoint
+		FROM lastcall_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
 		s.name, claimIDs, claimNumbers, ids, numbers, statuses, refunds, delays, errs, results, checkpoints)
 	if err != nil {
 		return err

@@ -22,7 +22,9 @@ func (c *Client) Submit(ctx context.Context, jobType string, payload any, opts .
 		return Job{}, err
 	}
 	if s.IdempotencyKey != "" { // it may wait for another transaction, so it goes alone
-		return c.insertOne(ctx, c.pool.Own, s)
+		var job Job
+		err = c.alone(ctx, func(ctx context.Context) (err error) { job, err = c.insertOne(ctx, c.pool.Own, s); return err })
+		return job, err
 	}
 	s.queued = s.RunAt.IsZero()
 	if err := c.inserts.Do(ctx, s); err != nil {
@@ -83,7 +85,7 @@ func (c *Client) flush(subs []*submission) error {
 	}
 	select {
 	case c.outgoing <- deliveries:
-	default: // Redis is away; reconcile sends them when it is back
+	default: // Redis is away; a reconciler sends them when it is back
 	}
 	if err := subs[len(subs)-1].err; postgres.IsOutage(err) {
 		return err
@@ -144,7 +146,7 @@ func (s *submission) runAt() sql.NullString {
 	if s.RunAt.IsZero() {
 		return sql.NullString{}
 	}
-	return orNull(s.RunAt.UTC().Format(time.RFC3339Nano))
+	return orNull(s.RunAt.Format(time.RFC3339Nano))
 }
 
 func (s *submission) stamp(now time.Time) {
@@ -166,9 +168,4 @@ type notifier struct{ last atomic.Int64 }
 func (n *notifier) due() bool {
 	last, now := n.last.Load(), time.Now().UnixNano()
 	return time.Duration(now-last).Abs() >= quickestPoll && n.last.CompareAndSwap(last, now)
-}
-
-// wake tells the dispatchers of a job that is due. Polling finds it otherwise.
-func (c *Client) wake(ctx context.Context) {
-	_, _ = c.pool.Own.ExecContext(ctx, "NOTIFY "+channel)
 }

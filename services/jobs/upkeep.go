@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -58,12 +57,12 @@ func (s *Service) heartbeat(ctx context.Context) error {
 	for _, r := range runs {
 		r.cancel(ErrLost)
 	}
-	return s.apply(ctx, s.pool.Own, strays)
+	return s.apply(ctx, strays)
 }
 
 // upkeep returns the turn that any worker takes for all of them.
 func (s *Service) upkeep() func(context.Context) error {
-	healthySince, pruned, cursor := time.Now(), time.Time{}, ""
+	healthySince, pruned := time.Now(), time.Time{}
 	return func(ctx context.Context) error {
 		err := s.reap(ctx, time.Since(healthySince) > speakFirst)
 		if err != nil {
@@ -76,9 +75,7 @@ func (s *Service) upkeep() func(context.Context) error {
 				pruned = time.Now()
 			}
 		}
-		var redisErr error
-		cursor, redisErr = s.reconcile(ctx, cursor)
-		return errors.Join(err, redisErr)
+		return err
 	}
 }
 

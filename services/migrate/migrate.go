@@ -83,6 +83,8 @@ func (m *Migrator) up(ctx context.Context, s set) error {
 	}
 	defer lock.Rollback() //nolint:errcheck // it only holds the lock
 	applied, err := s.Up(ctx)
+	m.db.SetMaxIdleConns(0) // a migration's SET must not outlive it
+	m.db.SetMaxIdleConns(m.db.Stats().MaxOpenConnections)
 	if partial, ok := errors.AsType[*goose.PartialError](err); ok {
 		applied, err = partial.Applied, fmt.Errorf("%s: %w", partial.Failed.Source.Path, partial.Err)
 	}

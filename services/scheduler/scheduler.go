@@ -58,7 +58,11 @@ func New(entries []Entry, db *sqlx.DB, client *jobs.Client, log *slog.Logger) (*
 		if slices.ContainsFunc(s.entries, func(other entry) bool { return other.Name == e.Name }) {
 			err = errors.New("another has the same name; give each a Name")
 		}
-		if err = cmp.Or(err, client.Check(e.Type, e.Payload, e.Options...)); err != nil {
+		job, jobErr := client.Preview(e.Type, e.Payload, e.Options...)
+		if job.IdempotencyKey != "" || !job.RunAt.IsZero() {
+			jobErr = errors.New("its options cannot have IdempotencyKey or RunAt, as all ticks would share them")
+		}
+		if err = cmp.Or(err, jobErr); err != nil {
 			mistakes = append(mistakes, fmt.Errorf("schedule %s (%q): %w", e.Name, e.Spec, err))
 		}
 		s.entries = append(s.entries, entry{e, next})
@@ -118,6 +122,10 @@ func (s *Scheduler) catchUp(ctx context.Context, e entry, now time.Time) error {
 	return postgres.InTx(ctx, s.db, func(tx *sqlx.Tx) error {
 		// A replica that freezes here must not hold the row's lock for long.
 		if _, err := tx.ExecContext(ctx, "SET LOCAL idle_in_transaction_session_timeout = '1s'"); err != nil {
+			return err
+		}
+		// A replica whose clock is far ahead must not use up the others' ticks.
+		if err := tx.GetContext(ctx, &now, "SELECT least($1, now() + interval '30 seconds')", now); err != nil {
 			return err
 		}
 		var last time.Time

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -54,25 +55,27 @@ func (p *processor) ProcessTask(ctx context.Context, task *asynq.Task) (err erro
 	ref.Queue, _ = asynq.GetQueueName(ctx)
 	work, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	item, handedBack := p.running.Begin(task.Type(), cancel), false
-	defer func() { item.End(!handedBack) }()
+	var handedBack atomic.Bool
+	item := p.running.Begin(task.Type(), cancel)
+	defer func() { item.End(!handedBack.Load()) }()
 
 	if open, ok := p.Envelopes[task.Type()]; ok {
 		err = open(work, task, func(ctx context.Context, inner *asynq.Task) error {
 			item.Rename("job", inner.Type())
-			err := p.run(ctx, ref.ID, inner)
-			handedBack = errors.Is(err, ErrYield)
+			growStack(0)
+			err := p.run(ctx, ref.ID, inner, nil)
+			handedBack.Store(errors.Is(err, ErrYield))
 			return err
 		})
 	} else {
-		err = p.run(work, ref.ID, task)
+		err = p.run(work, ref.ID, task, ctx.Err)
 	}
 
 	switch {
 	case err == nil || ctx.Err() != nil: // the server has stopped waiting for this run
 		return err
 	case errors.Is(err, ErrYield):
-		handedBack = true
+		handedBack.Store(true)
 		return p.handBack(ctx, ref, err)
 	case errors.Is(err, ErrUnknownType) && p.broker.Postpone(ref, unknownDelay, unknownPatience, "no worker knew its type for an hour"):
 		return nil
@@ -89,15 +92,16 @@ func (p *processor) handBack(ctx context.Context, task queue.Ref, err error) err
 			<-ctx.Done() // Shutdown requeues a task that has no result yet
 		}
 	default:
-		if !p.broker.Postpone(task, time.Second, queue.Forever, "") {
+		if !p.broker.Postpone(task, time.Second, 0, "") {
 			return err
 		}
 	}
 	return nil
 }
 
-// run runs the handler of one task, and writes its one line in the log.
-func (p *processor) run(ctx context.Context, id string, task *asynq.Task) error {
+// run runs the handler of one task, and writes its one line in the log. overruled,
+// if set, is the failure that the server has recorded meanwhile, as at a timeout.
+func (p *processor) run(ctx context.Context, id string, task *asynq.Task, overruled func() error) error {
 	tags := logging.FromHeaders(task.Headers())
 	tags.TaskType, tags.TaskID = task.Type(), id
 	ctx = logging.WithTags(ctx, tags)
@@ -110,12 +114,10 @@ func (p *processor) run(ctx context.Context, id string, task *asynq.Task) error 
 	began := time.Now()
 	err := p.call(ctx, task)
 	took := time.Since(began)
-	if errors.Is(context.Cause(ctx), supervisor.ErrStopTimeout) {
-		if err != nil {
-			err = ErrYield
-		}
-	} else if err == nil {
-		err = ctx.Err() // too late: its timeout or a cancellation has been recorded
+	if err != nil && errors.Is(context.Cause(ctx), supervisor.ErrStopTimeout) {
+		err = ErrYield
+	} else if err == nil && overruled != nil {
+		err = overruled()
 	}
 
 	outcome := Completed

@@ -51,7 +51,7 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	w.Log.Info("worker starting", "concurrency", w.Concurrency, "queues", w.Queues.String())
 	conn := w.Redis.NewClient(queue.Connections(len(w.Queues)))
 	defer conn.Close() // last: a live asynq server panics on a closed client
-	broker := queue.NewBroker(conn, w.Queues, w.Concurrency, w.Log)
+	broker := queue.NewBroker(conn.Client, w.Queues, w.Concurrency, w.Log)
 	brokering, stopBroker := context.WithCancel(context.WithoutCancel(ctx))
 	brokerDone := inBackground(func() { broker.Run(brokering) })
 	cut := func() { stopBroker(); conn.Cut() }
@@ -93,6 +93,10 @@ func (w *Worker) drain(work context.Context, server *asynq.Server, broker *queue
 	if !inTime {
 		w.Log.Warn("worker shutdown timed out, forcing exit", "cut", w.Progress().Waiting)
 		w.running.Cut(supervisor.ErrStopTimeout)
+		grace, cancel := context.WithTimeout(closing, inflight.Grace)
+		defer cancel()
+		await(grace, settled) // and not only for the handlers, whose results come a moment later
+		w.running.Wait(grace)
 		broker.PutBackAll()
 		await(closing, settled)
 	}

@@ -234,3 +234,29 @@ func TestBackoffGrowsToAnHourWithJitter(t *testing.T) {
 		}
 	}
 }
+
+func TestASuccessJustAfterTheTimeoutIsNotRepeated(t *testing.T) {
+	cfg := servers(t)
+	cfg.WorkerShutdownTimeout = time.Millisecond
+	started := make(chan struct{})
+	for i := range 40 {
+		a := apptest.StartOn(t, cfg, handling(func(ctx context.Context, _ *asynq.Task) error { started <- struct{}{}; <-ctx.Done(); return nil }))
+		enqueue(t, a, fmt.Sprint(i), "t", "")
+		<-started
+		a.Drain()
+		if task, _ := a.Queue.Inspector().GetTaskInfo("default", fmt.Sprint(i)); task != nil {
+			t.Fatalf("%+v", task)
+		}
+	}
+}
+
+func TestOneIDInTwoQueuesRunsInTurn(t *testing.T) {
+	release := make(chan struct{})
+	a := apptest.StartOn(t, servers(t), handling(func(context.Context, *asynq.Task) error { <-release; return nil }))
+	enqueue(t, a, "id", "t", "", asynq.Queue("low"))
+	apptest.Eventually(t, "the first runs", func() bool { return a.Redis.LLen(t.Context(), "asynq:{low}:active").Val() == 1 })
+	enqueue(t, a, "id", "t", "", asynq.Retention(time.Hour))
+	await(t, a, "id", asynq.TaskStateScheduled)
+	close(release)
+	await(t, a, "id", asynq.TaskStateCompleted)
+}

@@ -4,12 +4,17 @@ package process
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
+	"time"
 )
 
 const (
@@ -23,17 +28,26 @@ type output struct {
 	level   slog.Level
 	pending []byte
 	tail    []string
+	close   func()
 }
 
-func capture(cmd *exec.Cmd, log *slog.Logger, level slog.Level) *output {
+// capture uses a pipe of its own, as exec would close its one when the child
+// exits, while the child's children may still be writing.
+func capture(cmd *exec.Cmd, log *slog.Logger, level slog.Level) (*output, error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
 	out := &output{log: log.With("process", filepath.Base(cmd.Path)), level: level}
-	if cmd.Stdout == nil {
-		cmd.Stdout = out
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](cmd.Stdout, writer), cmp.Or[io.Writer](cmd.Stderr, writer)
+	var copying sync.WaitGroup
+	copying.Go(func() { _, _ = io.Copy(out, reader) })
+	out.close = func() {
+		_, _ = writer.Close(), reader.SetReadDeadline(time.Now().Add(killAfter/2)) // a process that left the group may hold it
+		copying.Wait()
+		_ = reader.Close()
 	}
-	if cmd.Stderr == nil {
-		cmd.Stderr = out
-	}
-	return out
+	return out, nil
 }
 
 func (o *output) Write(p []byte) (int, error) {
@@ -57,9 +71,10 @@ func (o *output) flush() {
 
 // explain flushes the output of a child that has exited, and adds it to err.
 func (o *output) explain(err error) error {
+	o.close()
 	o.flush()
 	if err == nil || o.tail == nil {
 		return err
 	}
-	return fmt.Errorf("%w; its last output:\n%s", err, strings.Join(o.tail, "\n"))
+	return fmt.Errorf("%w\nits last output:\n%s", err, strings.Join(o.tail, "\n"))
 }

@@ -37,7 +37,8 @@ type Service struct {
 	// SIGKILL follows half a second later. Zero is SIGKILL.
 	AbortSignal syscall.Signal
 
-	// Ready is polled until it returns nil. Without it, started is ready.
+	// Ready is polled until it returns nil, and should honour its context.
+	// Without it, started is ready.
 	Ready func(context.Context) error
 
 	// Log takes each line of output, at Level. Nil is slog.Default.
@@ -52,80 +53,94 @@ func (s Service) Run(ctx context.Context, ready func()) error {
 		return err
 	}
 	stop, abort := cmp.Or(s.StopSignal, syscall.SIGTERM), cmp.Or(s.AbortSignal, syscall.SIGKILL)
-	out := capture(cmd, cmp.Or(s.Log, slog.Default()), s.Level)
-	exited, err := start(cmd, abort)
+	out, err := capture(cmd, cmp.Or(s.Log, slog.Default()), s.Level)
 	if err != nil {
 		return err
 	}
-	signal := func(sig syscall.Signal) { _ = syscall.Kill(-cmd.Process.Pid, sig) } // it may be gone
+	exited, finish, err := start(cmd, abort)
+	if err == nil {
+		func() {
+			defer finish() // also if Ready panics
+			err = s.attend(ctx, ready, cmd.Process.Pid, exited, stop, abort)
+		}()
+	}
+	return out.explain(err)
+}
 
-	probing, stopProbing := context.WithCancel(ctx)
-	defer stopProbing()
-	go s.probe(probing, ready)
-	select {
-	case err := <-exited:
-		return out.explain(err)
-	case <-ctx.Done():
+// attend returns when the child has exited, or its whole group has stopped.
+func (s Service) attend(ctx context.Context, ready func(), group int, exited <-chan error, stop, abort syscall.Signal) (err error) {
+	signal := func(sig syscall.Signal) bool { return syscall.Kill(-group, sig) == nil }
+	for wait, probe := 2*time.Millisecond, time.After(0); ctx.Err() == nil; {
+		select {
+		case err := <-exited:
+			return err
+		case <-ctx.Done():
+		case <-probe:
+			if s.Ready == nil || s.Ready(ctx) == nil {
+				ready()
+			} else {
+				wait, probe = min(wait+wait/4, 250*time.Millisecond), time.After(wait)
+			}
+		}
 	}
 
 	signal(stop)
 	signal(syscall.SIGCONT) // a suspended process handles no signal
+	work := supervisor.Work(ctx)
 	select {
-	case err := <-exited:
-		if endedBy(err, stop) {
-			err = nil
-		}
-		return out.explain(err)
-	case <-supervisor.Work(ctx).Done():
-	}
-	signal(abort)
-	defer time.AfterFunc(killAfter, func() { signal(syscall.SIGKILL) }).Stop()
-	<-exited //nolint:errcheck // "killed", as it was told to be
-	return out.explain(nil)
-}
-
-func (s Service) probe(ctx context.Context, ready func()) {
-	for wait := 2 * time.Millisecond; s.Ready != nil && s.Ready(ctx) != nil; wait = min(wait+wait/4, 250*time.Millisecond) {
+	case err = <-exited:
+	case <-work.Done():
+		signal(abort)
 		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return
+		case <-exited:
+		case <-time.After(killAfter):
 		}
+		return nil
 	}
-	ready()
+	for signal(0) && work.Err() == nil { // a shell exits before the program that it started has drained
+		time.Sleep(5 * time.Millisecond)
+	}
+	if endedBy(err, stop) {
+		return nil
+	}
+	return err
 }
 
-// start starts cmd. Its result arrives once its whole group has been killed.
-func start(cmd *exec.Cmd, abort syscall.Signal) (<-chan error, error) {
+// start starts cmd. finish kills what is left of its group.
+func start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish func(), err error) {
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Setpgid = true
 	cmd.WaitDelay = killAfter / 2 // a grandchild may hold the output open
 	dieWithParent(cmd.SysProcAttr, abort)
+	guard, err := startGuard(abort)
+	if err != nil {
+		return nil, nil, fmt.Errorf("start the orphan guard: %w", err)
+	}
 
-	started, exited := make(chan error), make(chan error, 1)
+	started, result := make(chan error), make(chan error, 1)
 	go func() {
 		runtime.LockOSThread() // the parent-death signal follows the thread
 		defer runtime.UnlockOSThread()
-		guard, err := startGuard(abort)
-		if err != nil {
-			started <- fmt.Errorf("start the orphan guard: %w", err)
+		defer close(result)
+		err := cmd.Start()
+		if started <- err; err != nil {
 			return
 		}
-		if err := cmd.Start(); err != nil {
-			guard.dismiss()
-			started <- err
-			return
+		if err := cmd.Wait(); !errors.Is(err, exec.ErrWaitDelay) {
+			result <- err
 		}
-		guard.watch(cmd.Process.Pid)
-		started <- nil
-		if err = cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
-			err = nil
-		}
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // usually none is left
-		guard.dismiss()
-		exited <- err
 	}()
-	return exited, <-started
+	if err := <-started; err != nil {
+		guard.dismiss()
+		return nil, nil, err
+	}
+	guard.watch(cmd.Process.Pid)
+	return result, func() {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // usually none is left
+		for range result {                                  //nolint:revive // until the child is reaped
+		}
+		guard.dismiss()
+	}, nil
 }
 
 // endedBy reports whether sig ended the process, or a shell says that it did.

@@ -99,7 +99,7 @@ func TestGroupIsKilledAtTheTimeout(t *testing.T) {
 func TestFailureCarriesTheLastOutput(t *testing.T) {
 	s := shell(`echo disk is full; exit 3`, filepath.Join(t.TempDir(), "never"))
 	s.Log = slog.New(slog.DiscardHandler)
-	if got := fmt.Sprint(stopWhenReady(s, time.Minute).Err); got != "sh: exit status 3; its last output:\ndisk is full" {
+	if got := fmt.Sprint(stopWhenReady(s, time.Minute).Err); got != "sh: exit status 3\nits last output:\ndisk is full" {
 		t.Error(got)
 	}
 }
@@ -115,4 +115,13 @@ func TestNoOrphanWhenTheRunnerIsKilled(t *testing.T) {
 	_ = runner.Process.Kill()
 	_ = runner.Wait()
 	awaitGone(t, file)
+}
+
+func TestAProgramBehindAShellGetsToDrain(t *testing.T) {
+	var log bytes.Buffer
+	s := shell(`sh -c 'trap "sleep 0.6; echo drained; exit" TERM; touch "$0"; while :; do sleep 0.05; done' "$0"; true`, filepath.Join(t.TempDir(), "up"))
+	s.Log = slog.New(slog.NewTextHandler(&log, nil))
+	if err := stopWhenReady(s, 10*time.Second).Err; err != nil || !strings.Contains(log.String(), "drained") {
+		t.Error(err, log.String())
+	}
 }

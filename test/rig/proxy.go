@@ -15,6 +15,7 @@ type Proxy struct {
 
 	delay time.Duration
 	trap  atomic.Pointer[trap]
+	slow  atomic.Pointer[func([]byte)]
 }
 
 type trap struct {
@@ -48,6 +49,16 @@ func (p *Proxy) CutReply(request, reply string) <-chan struct{} {
 	return next.sprung
 }
 
+// HoldUp delays each reply that holds text, as a slow link would a large one.
+func (p *Proxy) HoldUp(text string, d time.Duration) {
+	slow := func(reply []byte) {
+		if bytes.Contains(reply, []byte(text)) {
+			time.Sleep(d)
+		}
+	}
+	p.slow.Store(&slow)
+}
+
 func (p *Proxy) serve(client net.Conn, to int) {
 	defer client.Close()
 	server, err := net.Dial("tcp", Addr(to))
@@ -77,6 +88,9 @@ func (p *Proxy) serve(client net.Conn, to int) {
 	for r := range replies {
 		if wait := syscall.NsecToTimespec(int64(time.Until(r.due))); wait.Nano() > 0 {
 			_ = syscall.Nanosleep(&wait, nil) // Go's timers round up to a millisecond
+		}
+		if slow := p.slow.Load(); slow != nil {
+			(*slow)(r.data)
 		}
 		if t := armed.Swap(nil); t != nil && bytes.Contains(r.data, []byte(t.reply)) && p.trap.CompareAndSwap(t, nil) {
 			_, _ = client.Write(r.data[:len(r.data)/2])

@@ -2,7 +2,7 @@
 -- been postponed for longer than the patience is archived with the reason.
 -- ARGV: key prefix, id, token, now, delay, patience, reason.
 local prefix, id, now, delay = ARGV[1], ARGV[2], tonumber(ARGV[4]), tonumber(ARGV[5])
-local key = prefix .. "t:" .. id
+local key, patience = prefix .. "t:" .. id, tonumber(ARGV[6])
 if redis.call("HGET", key, "owner") ~= ARGV[3] then return 0 end
 if delay == 0 then
   requeue(prefix, id)
@@ -10,8 +10,8 @@ if delay == 0 then
 end
 
 deactivate(prefix, id)
-redis.call("HSETNX", key, "postponed_since", now)
-if now - tonumber(redis.call("HGET", key, "postponed_since")) >= tonumber(ARGV[6]) then
+if patience > 0 then redis.call("HSETNX", key, "postponed_since", now) end
+if patience > 0 and now - redis.call("HGET", key, "postponed_since") >= patience then
   archive(prefix, id, now, ARGV[7])
 else
   redis.call("HSET", key, "state", "scheduled")

@@ -102,18 +102,15 @@ func (s *Set) Wait(ctx context.Context) bool {
 	}
 }
 
-// Cut ends the context of every item, and gives them [Grace] to return.
+// Cut ends the context of every item.
 func (s *Set) Cut(cause error) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.cause = cause
 	s.cut += len(s.items)
 	for _, item := range s.items {
 		item.cancel(cause)
 	}
-	s.mu.Unlock()
-	grace, cancel := context.WithTimeout(context.Background(), Grace)
-	defer cancel()
-	s.Wait(grace)
 }
 
 // Progress is how far a drain has come.

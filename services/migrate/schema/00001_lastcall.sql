@@ -19,16 +19,20 @@ CREATE TABLE lastcall_jobs (
     run_at          timestamptz NOT NULL,
     started_at      timestamptz,
     finished_at     timestamptz,
-    delivery        integer NOT NULL DEFAULT 0, -- how often it has been sent to Redis
+    delivery        bigint NOT NULL DEFAULT 0,  -- how often it has been sent to Redis
     queued_at       timestamptz,                -- set while a delivery is out and unclaimed
-    worker          text                        -- who claimed the last delivery
+    worker          text,                       -- who claimed the last delivery
+    CONSTRAINT lastcall_jobs_times_fit_status CHECK (CASE
+        WHEN status = 'pending' THEN finished_at IS NULL
+        WHEN status = 'running' THEN finished_at IS NULL AND queued_at IS NULL
+        ELSE finished_at IS NOT NULL AND queued_at IS NULL AND status IN ('completed', 'failed', 'cancelled') END)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_analyze_scale_factor = 0.02);
 CREATE INDEX lastcall_jobs_by_status ON lastcall_jobs (status, id);
 CREATE INDEX lastcall_jobs_by_type ON lastcall_jobs (type, id);
 CREATE INDEX lastcall_jobs_by_queue ON lastcall_jobs (queue, id);
 -- "Pending" is spelled so that stale statistics cannot send a dispatcher to the index by status.
 CREATE INDEX lastcall_jobs_waiting ON lastcall_jobs (run_at) WHERE status <> 'running' AND finished_at IS NULL AND queued_at IS NULL;
-CREATE INDEX lastcall_jobs_queued ON lastcall_jobs (id) WHERE queued_at IS NOT NULL;
+CREATE INDEX lastcall_jobs_queued ON lastcall_jobs (queued_at, id) WHERE queued_at IS NOT NULL;
 CREATE UNIQUE INDEX lastcall_jobs_by_key ON lastcall_jobs (idempotency_key) WHERE idempotency_key IS NOT NULL;
 
 -- One worker's outcomes and claims, in one call. It is a function so that its
@@ -36,9 +40,9 @@ CREATE UNIQUE INDEX lastcall_jobs_by_key ON lastcall_jobs (idempotency_key) WHER
 -- settings leave one plan, by primary key, however small the table was then.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_step(
-    me text, claim_ids uuid[], claim_deliveries integer[],
-    ids uuid[], deliveries integer[], statuses text[], refunds boolean[], delays_ms bigint[], errors text[], results text[], checkpoints text[]
-) RETURNS TABLE (id uuid, delivery integer, attempts integer, max_attempts integer, timeout_ms bigint, payload json, headers json, checkpoint json)
+    me text, claim_ids uuid[], claim_deliveries bigint[],
+    ids uuid[], deliveries bigint[], statuses text[], refunds boolean[], delays_ms bigint[], errors text[], results text[], checkpoints text[]
+) RETURNS TABLE (id uuid, delivery bigint, attempts integer, max_attempts integer, timeout_ms bigint, payload json, headers json, checkpoint json)
 LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
@@ -46,7 +50,7 @@ BEGIN
     IF ids IS NOT NULL THEN
         UPDATE lastcall_jobs j SET status = o.status, attempts = j.attempts - o.refund::int, crashes = 0,
             last_error = coalesce(nullif(o.error, ''), j.last_error),
-            result = coalesce(nullif(o.result, '')::json, j.result),
+            result = nullif(o.result, '')::json,
             checkpoint = CASE WHEN o.status <> 'completed' THEN coalesce(nullif(o.checkpoint, '')::json, j.checkpoint) END,
             run_at = CASE WHEN o.status = 'pending' THEN now() + o.delay_ms * interval '1 ms' ELSE j.run_at END,
             finished_at = CASE WHEN o.status <> 'pending' THEN now() END
