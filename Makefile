@@ -4,7 +4,7 @@ LINT    ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NEED     = sh test/need.sh
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help run split build test lint drill bench dist
+.PHONY: help run split build test test-binary test-library lint drill bench dist
 
 help: ## list these targets
 	@awk -F':.*## ' '/^[a-z]+:.*## /{printf "  make %-6s %s\n", $$1, $$2}' Makefile
@@ -23,8 +23,13 @@ build: ## write bin/lastcall
 
 test: ## run the tests, on real servers and with the race detector
 	@$(NEED) postgres redis-server cc
-	go test -race -parallel 8 $(ARGS) ./...
-	cd test && go test $(ARGS) ./...
+	@$(MAKE) --no-print-directory -j2 test-binary test-library
+
+# Side by side, as the first mostly waits. make lint does the vetting.
+test-binary:
+	cd test && go test -vet=off -count=1 $(ARGS) .
+test-library:
+	go test -vet=off -race -parallel 8 $(ARGS) ./...
 
 lint: ## run go vet and golangci-lint
 	go vet ./... && $(LINT) run

@@ -124,12 +124,15 @@ func TestTheHistoryKeepsEachShutdownAndEachDeath(t *testing.T) {
 	s.ping("endless", "1h")
 	hurried.Await("task began").Term()
 
+	port := rig.Port() // a start that fails has no drains to tell of
+	equal(t, "exit code", s.launch(fmt.Sprint("APP_PORT=", port), "ADMIN_ADDR="+rig.Addr(port)).Exit(), 1)
+
 	var status struct {
 		Shutdowns []struct {
 			State    string
 			Shutdown struct {
-				Cause    string
-				Services []struct {
+				Cause  string
+				Drains []struct {
 					Service, Outcome string
 					Cut              int
 				}
@@ -137,5 +140,5 @@ func TestTheHistoryKeepsEachShutdownAndEachDeath(t *testing.T) {
 		}
 	}
 	rig.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(run(t, "", s.env, testApp, "status", "--json"), "exit 0")), &status))
-	equal(t, "the history", fmt.Sprint(status.Shutdowns), "[{stopped {signal: terminated [{api stopped 0} {worker timed out 1}]}} {died { []}}]")
+	equal(t, "the history", fmt.Sprint(status.Shutdowns[0].Shutdown.Drains, status.Shutdowns[1:]), "[] [{stopped {signal: terminated [{api stopped 0} {worker timed out 1}]}} {died { []}}]")
 }

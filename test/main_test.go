@@ -33,8 +33,8 @@ func TestMain(m *testing.M) {
 	code := 0
 	rig.Main(func(s *rig.Scope) {
 		dir := rig.Dir(s)
-		starter = rig.Build(s, ".", filepath.Join(dir, "lastcall"), "-race")
-		testApp = rig.Build(s, "test/app", filepath.Join(dir, "myapp"), "-race")
+		starter = rig.Build(s, ".", filepath.Join(dir, "lastcall"), "-race", "-ldflags=-w")
+		testApp = rig.Build(s, "test/app", filepath.Join(dir, "myapp"), "-race", "-ldflags=-w")
 		code = m.Run()
 	})
 	os.Exit(code)

@@ -5,13 +5,13 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION=devel
-RUN make build VERSION=$VERSION
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/lastcall/lastcall/services/app.version=$VERSION" -o bin/lastcall .
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/bin/lastcall /lastcall
 USER 65532:65532
-ENV APP_ENV=production
+ENV APP_ENV=production ADMIN_ADDR=:8081
 EXPOSE 8080
 HEALTHCHECK CMD ["/lastcall", "health"]
 # No shell: the binary is PID 1, and gets the signal.

@@ -70,7 +70,7 @@ spec:
           envFrom:
             - secretRef: { name: lastcall }
           env:
-            - { name: SERVICES, value: worker }
+            - { name: SERVICES, value: worker } # and any services of your own
             - { name: ADMIN_ADDR, value: ":8081" }
             - { name: SHUTDOWN_GRACE_PERIOD, value: 35s }
           ports:

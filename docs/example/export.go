@@ -21,9 +21,12 @@ type progress struct {
 }
 
 func (p *product) startExport(w http.ResponseWriter, r *http.Request) {
-	if job, err := p.Jobs.Submit(r.Context(), "user:export", nil); !jobs.Refuse(w, r, err) {
-		api.JSON(w, http.StatusAccepted, job)
+	job, err := p.Jobs.Submit(r.Context(), "user:export", nil)
+	if err != nil {
+		jobs.Fail(w, r, err)
+		return
 	}
+	api.JSON(w, http.StatusAccepted, job)
 }
 
 // export may take longer than any deploy would wait. Each page commits together
@@ -66,7 +69,11 @@ func (p *product) export(ctx context.Context, _ struct{}) error {
 // ends the stream, and the browser reconnects to another instance.
 func (p *product) streamProgress(w http.ResponseWriter, r *http.Request) {
 	job, err := p.Jobs.Get(r.Context(), mux.Vars(r)["id"])
-	if jobs.Refuse(w, r, err) {
+	if err == nil && job.Type != "user:export" {
+		err = jobs.ErrNotFound
+	}
+	if err != nil {
+		jobs.Fail(w, r, err)
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")

@@ -32,15 +32,13 @@ func main() { os.Exit(app.Main(setup)) }
 
 func setup(a *app.App) error {
 	p := &product{App: a}
-	a.Migrate(migrations)
+	a.Migrations = migrations
 
 	a.Router.HandleFunc("/signup", p.signup).Methods(http.MethodPost)
 	worker.Handle(a.Tasks, "user:welcome", p.welcome)
 
-	exports := a.Router.PathPrefix("/exports").Subrouter()
-	exports.Use(a.Guard.Protect)
-	exports.HandleFunc("", p.startExport).Methods(http.MethodPost)
-	exports.HandleFunc("/{id}/progress", p.streamProgress).Methods(http.MethodGet)
+	a.Router.Handle("/exports", a.Guard.Protect(http.HandlerFunc(p.startExport))).Methods(http.MethodPost)
+	a.Router.HandleFunc("/exports/{id}/progress", p.streamProgress).Methods(http.MethodGet) // EventSource sends no token
 	worker.Handle(a.Tasks, "user:export", p.export)
 	a.Schedule(scheduler.Entry{Spec: "30 2 * * *", Zone: "Europe/Berlin", Type: "user:export"})
 

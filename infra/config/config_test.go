@@ -4,6 +4,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -107,6 +108,25 @@ func TestReadTakesAProgramsOwnSettings(t *testing.T) {
 	if err := config.Read(&s); err == nil || !strings.Contains(err.Error(), "MAIL_KEY") || s.MailFrom != "a@example.com" || s.Wait != 3*time.Second {
 		t.Errorf("%+v, %v", s, err)
 	}
+}
+
+func TestReadIsSafeForParallelTests(t *testing.T) {
+	t.Setenv("MAIL_KEY", "k")
+	var readers sync.WaitGroup
+	for range 8 {
+		readers.Go(func() {
+			for range 100 {
+				var s struct {
+					Key string `envconfig:"MAIL_KEY"`
+				}
+				if err := config.Read(&s); err != nil || s.Key != "k" {
+					t.Error(s, err)
+					return
+				}
+			}
+		})
+	}
+	readers.Wait()
 }
 
 func TestTheManualAndTheExampleHaveEverySetting(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/kelseyhightower/envconfig"
@@ -22,6 +23,8 @@ func Read(spec any) error {
 	if target.Kind() != reflect.Pointer || target.Elem().Kind() != reflect.Struct {
 		return fmt.Errorf("settings must be a pointer to a struct, not %T", spec)
 	}
+	tidying.Lock()
+	defer tidying.Unlock()
 	var mistakes []error
 	for field, value := range target.Elem().Fields() {
 		if field.IsExported() {
@@ -30,6 +33,9 @@ func Read(spec any) error {
 	}
 	return errors.Join(mistakes...)
 }
+
+// tidying guards the environment, which is rewritten so that envconfig reads it well.
+var tidying sync.Mutex
 
 var leadingZeros = regexp.MustCompile(`^0+(\d+)$`)
 
@@ -50,7 +56,9 @@ func readField(field reflect.StructField, value reflect.Value) error {
 		if value.Kind() == reflect.Bool {
 			text = strings.ToLower(text)
 		}
-		if _ = os.Unsetenv(name); text != "" {
+		if text == "" {
+			_ = os.Unsetenv(name)
+		} else {
 			_ = os.Setenv(name, text) // it came from the environment, so it fits there
 		}
 	}

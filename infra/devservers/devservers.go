@@ -173,10 +173,12 @@ func (s *Servers) runRedis(ctx context.Context, ready func()) error {
 		return err
 	}
 	args := []string{"--port", "0", "--unixsocket", redisSocket(s.sockets), "--save", "", "--maxmemory-policy", "noeviction"}
+	stop := syscall.SIGKILL // Redis takes up to 100 ms to notice another
 	if !s.Throwaway {
-		args = append(args, "--appendonly", "yes")
+		args, stop = append(args, "--appendonly", "yes"), syscall.SIGTERM
 	}
 	return process.Service{
+		StopSignal: stop,
 		Command: func() (*exec.Cmd, error) {
 			cmd := exec.Command(program, args...)
 			cmd.Dir = dir

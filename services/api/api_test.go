@@ -116,7 +116,7 @@ func TestOwnRoutesWinButACatchAllHidesNoProbe(t *testing.T) {
 		a.Router.PathPrefix("/").Handler(says("catch-all"))
 		return nil
 	})
-	for path, want := range map[string]string{"/jobs/search": "mine", "/health": "mine", "/livez": "alive", "/jobs": `{"jobs":[]}`, "/other": "catch-all"} {
+	for path, want := range map[string]string{"/jobs/search": "mine", "/health": "mine", "/livez": "alive", "/jobs": `{"jobs":[]}`, "/other": "catch-all", "/worker/other": "catch-all"} {
 		wantAll(t, path, send(t, "GET", a.URL+path, nil), want)
 	}
 	wantAll(t, "listed origin", send(t, "GET", a.URL+"/x", nil, "Origin", "https://a.example"), "Access-Control-Allow-Origin: https://a.example")
@@ -159,5 +159,26 @@ func TestGuard(t *testing.T) {
 		if c.guard.Protect(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r); w.Code != c.want {
 			t.Errorf("%s: %d %s", name, w.Code, w.Body)
 		}
+	}
+}
+
+func TestAMountedDefaultMuxPublishesNothingOfOurs(t *testing.T) {
+	t.Parallel()
+	a := apptest.Start(t, func(a *app.App) error {
+		own := http.NewServeMux()
+		own.Handle("/", http.DefaultServeMux)
+		own.HandleFunc("GET /users/{id}", func(http.ResponseWriter, *http.Request) {})
+		a.Router.PathPrefix("/").Handler(own)
+		a.Use(func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Wrapped", "yes"); next.ServeHTTP(w, r) })
+		})
+		return nil
+	})
+	for path, want := range map[string]string{"/debug/pprof/": "404", "/debug/vars": "404", "/debug/requests": "404", "/users/7": "200"} {
+		wantAll(t, path, send(t, "GET", a.URL+path, nil), "HTTP/1.1 "+want, "Wrapped: yes")
+	}
+	wantAll(t, "metrics", send(t, "GET", a.AdminURL+"/metrics", nil), `route="/users/{id}"`)
+	for _, path := range []string{"", "heap", "profile?seconds=1"} {
+		wantAll(t, path, send(t, "GET", a.AdminURL+"/debug/pprof/"+path, nil), "200 OK")
 	}
 }

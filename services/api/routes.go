@@ -31,7 +31,7 @@ func (s *Server) routes() http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		segment := firstSegment(r.URL.Path)
-		if builtin[segment] && (!own[segment] || catchesAll && s.onlyBuiltin(r)) {
+		if builtin[segment] && (catchesAll && s.onlyBuiltin(r) || !catchesAll && !own[segment]) {
 			s.Builtin.ServeHTTP(w, r)
 		} else {
 			s.Router.ServeHTTP(w, r)
@@ -47,7 +47,11 @@ func (s *Server) onlyBuiltin(r *http.Request) bool {
 			return false
 		}
 	}
-	return match(s.Builtin, r) != nil
+	trial := *r
+	if r.Method == http.MethodHead {
+		trial.Method = http.MethodGet
+	}
+	return match(s.Builtin, &trial) != nil
 }
 
 func match(router *mux.Router, r *http.Request) *mux.Route {
@@ -80,11 +84,14 @@ func firstSegments(router *mux.Router) map[string]bool {
 
 func nameRoute(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if x, ok := r.Context().Value(exchangeKey{}).(*exchange); ok {
+		x, ok := r.Context().Value(exchangeKey{}).(*exchange)
+		if ok {
 			x.route, _ = mux.CurrentRoute(r).GetPathTemplate()
 			x.item.Rename(r.Method, x.route)
 		}
-		next.ServeHTTP(w, r)
+		if next.ServeHTTP(w, r); ok && r.Pattern != "" { // a mounted http.ServeMux knows better
+			x.route = r.Pattern[max(strings.IndexByte(r.Pattern, '/'), 0):]
+		}
 	})
 }
 

@@ -31,8 +31,8 @@ import (
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/migrate"
 	"github.com/lastcall/lastcall/services/jobs"
-	"github.com/lastcall/lastcall/services/migrate"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
@@ -54,12 +54,14 @@ type App struct {
 	Queue *queue.Client // enqueues tasks
 	Jobs  *jobs.Client  // submits jobs
 
+	// Migrations are the program's goose SQL files, usually an embed.FS.
+	Migrations fs.FS
+
 	Router *mux.Router
 	Tasks  *worker.Tasks
 	Guard  api.Guard // puts a route behind API_TOKEN
 
 	middleware []func(http.Handler) http.Handler
-	migrations fs.FS
 	schedules  []scheduler.Entry
 	services   []supervisor.Child
 
@@ -74,9 +76,6 @@ type App struct {
 func (a *App) Use(middleware ...func(http.Handler) http.Handler) {
 	a.middleware = append(a.middleware, middleware...)
 }
-
-// Migrate names the program's goose migrations, usually an embed.FS.
-func (a *App) Migrate(files fs.FS) { a.migrations = files }
 
 // Schedule has the workers submit a job on each tick.
 func (a *App) Schedule(entry scheduler.Entry) { a.schedules = append(a.schedules, entry) }
@@ -131,7 +130,7 @@ func (a *App) open() error {
 // check finds the mistakes in what setup declared.
 func (a *App) check() error {
 	mistakes := make([]error, 2)
-	a.migrator, mistakes[0] = migrate.New(a.postgres.Own, a.migrations, a.Log)
+	a.migrator, mistakes[0] = migrate.New(a.postgres.Own, a.Migrations, a.Log)
 	a.scheduler, mistakes[1] = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
 	taken := strings.Fields("all api worker scheduler jobs admin history migrations redis database redis-server postgres-server")
 	for _, child := range a.services {

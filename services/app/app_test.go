@@ -24,6 +24,7 @@ func (a *App) RunWithWorkerFailure(launch Launch, failure <-chan error) supervis
 		return inner.Run(ctx, ready)
 	})
 	defer a.Close()
+	defer p.watcher.ticker.Stop()
 	root := supervisor.Child{Name: "app", Service: supervisor.Sequence(group(p.api(), worker)...)}
 	return supervisor.Runner{Signals: make(chan os.Signal), OnEvent: p.watcher.observe}.Run(context.Background(), root)
 }

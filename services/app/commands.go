@@ -19,7 +19,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/devservers"
 	"github.com/lastcall/lastcall/infra/queue"
-	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/internal/history"
 )
 
 // parse reads flags wherever they stand, and returns the other arguments.
@@ -98,7 +98,7 @@ func (s state) print(out io.Writer) error {
 
 	row("INSTANCE", "VERSION", "SERVICES", "UP")
 	for _, i := range s.Instances {
-		row(i.Name, i.Version, i.Services, since(i.StartedAt))
+		row(i.Name, i.Version, strings.Join(i.Services, ", "), since(i.StartedAt))
 	}
 	row()
 	row("QUEUE", "PENDING", "ACTIVE", "SCHEDULED", "RETRY", "ARCHIVED", "OLDEST", "PAUSED")

@@ -5,14 +5,13 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/gorilla/mux"
 
-	"github.com/lastcall/lastcall/services/admin"
 	"github.com/lastcall/lastcall/services/api"
-	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/internal/admin"
+	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
@@ -81,7 +80,7 @@ func (p parts) migrations() children {
 
 func (p parts) recorder() *history.Recorder {
 	running := slices.DeleteFunc(p.selectable(), func(name string) bool { return !p.Config.Runs(name) })
-	return &history.Recorder{DB: p.postgres.Own, Version: programVersion(), Services: strings.Join(running, ", "), Report: p.watcher.shutdown, Log: p.Log}
+	return &history.Recorder{DB: p.postgres.Own, Version: programVersion(), Services: running, Report: p.watcher.shutdown, Log: p.Log}
 }
 
 func (p parts) admin() children {
@@ -107,6 +106,8 @@ func (p parts) api() children {
 	builtin.HandleFunc("/livez", p.probes.Livez).Methods(http.MethodGet)
 	builtin.HandleFunc("/readyz", p.probes.Readyz).Methods(http.MethodGet)
 	builtin.HandleFunc("/worker/status", p.probes.WorkerStatus).Methods(http.MethodGet)
+	// Prometheus's client puts expvar on http.DefaultServeMux, which a program may mount.
+	builtin.HandleFunc("/debug/vars", func(w http.ResponseWriter, _ *http.Request) { api.Error(w, http.StatusNotFound, "not found") })
 	p.Jobs.Routes(builtin, p.Guard, cfg.WorkerQueues)
 	server := &api.Server{
 		Addr: cfg.Addr(), Listener: p.launch.API, Inherited: p.launch.inherited,
@@ -144,6 +145,7 @@ func (p parts) worker() children {
 func (p parts) own() (selected children) {
 	for _, child := range p.services {
 		if !p.Config.Runs(child.Name) {
+			p.Log.Info("service not selected by SERVICES", "service", child.Name)
 			continue
 		}
 		timeout := supervisor.DefaultStopTimeout

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/internal/inflight"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -32,6 +32,7 @@ type watcher struct {
 	drainers map[string]drainer // by name
 	tree     []supervisor.Status
 	index    map[string]int
+	served   bool // it has been ready, so its drains are worth keeping
 	stopping time.Time
 	cause    string
 	ticker   *time.Timer
@@ -44,7 +45,11 @@ type drainer struct {
 }
 
 func newWatcher(log *slog.Logger, launch Launch) *watcher {
-	return &watcher{log: log, launch: launch, drainers: map[string]drainer{}, index: map[string]int{}}
+	w := &watcher{log: log, launch: launch, drainers: map[string]drainer{}, index: map[string]int{}}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.ticker = time.AfterFunc(progressEvery, w.tellProgress)
+	return w
 }
 
 func (w *watcher) follow(name string, d drainer) {
@@ -97,6 +102,7 @@ func (w *watcher) beginServing() {
 	for _, d := range w.drainers {
 		longest = max(longest, d.delay+d.timeout)
 	}
+	w.served = true
 	w.ready.Store(true)
 	w.log.Info("ready", "version", programVersion(), "worst_case_drain", (longest + closingUp).String())
 	if w.launch.Ready != nil {
@@ -108,14 +114,15 @@ func (w *watcher) beginStopping(cause string) {
 	w.ready.Store(false)
 	w.cause = cmp.Or(w.cause, cause)
 	if w.stopping.IsZero() {
-		w.stopping, w.ticker = time.Now(), time.AfterFunc(progressEvery, w.tellProgress)
+		w.stopping = time.Now()
+		w.ticker.Reset(progressEvery)
 		if w.launch.stopping != nil {
 			w.launch.stopping()
 		}
 	}
 }
 
-// tellProgress says what each drain is waiting for.
+// tellProgress says what a start or a drain is waiting for.
 func (w *watcher) tellProgress() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -123,6 +130,9 @@ func (w *watcher) tellProgress() {
 		if d, ok := w.drainers[nameOf(s)]; ok && s.State == supervisor.Draining {
 			left := max(s.Budget-time.Since(s.Since), 0).Round(time.Second)
 			w.log.Info("still draining", "service", nameOf(s), "waiting_for", d.progress().Waiting, "left", left.String())
+			w.ticker.Reset(progressEvery)
+		} else if s.State == supervisor.Starting && !s.Supervisor {
+			w.log.Info("still starting", "service", nameOf(s))
 			w.ticker.Reset(progressEvery)
 		}
 	}
@@ -141,7 +151,7 @@ func (w *watcher) shutdown() history.Shutdown {
 	report := history.Shutdown{Cause: cmp.Or(w.cause, "stopped by the program"), Drains: []history.Drain{}}
 	for _, s := range w.tree {
 		report.Failed = report.Failed || s.State == supervisor.Failed || s.State == supervisor.Abandoned
-		if d, ok := w.drainers[nameOf(s)]; ok && s.State != supervisor.Waiting {
+		if d, ok := w.drainers[nameOf(s)]; ok && w.served && s.Took > 0 {
 			progress := d.progress()
 			report.Drains = append(report.Drains, history.Drain{
 				Service: nameOf(s), Outcome: string(s.State), Seconds: max(s.Took-d.delay, 0).Seconds(), Timeout: d.timeout.Seconds(),
@@ -161,8 +171,7 @@ func (w *watcher) conclude(report supervisor.Report) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.ticker != nil {
-		w.ticker.Stop()
+	if w.ticker.Stop(); !w.stopping.IsZero() {
 		attrs = append(attrs, "took", time.Since(w.stopping).Round(time.Millisecond).String())
 	}
 	if report.Err == nil {

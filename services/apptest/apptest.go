@@ -57,9 +57,9 @@ type App struct {
 	report func() supervisor.Report
 }
 
-// Start runs setup's program on new servers, and returns once it is ready. Its
-// settings are the defaults, not the environment's. It is drained when the test
-// ends, and its log is shown if the test failed.
+// Start runs setup's program on new servers, and returns once it is ready. It is
+// drained when the test ends, and its log is shown if the test failed. lastcall's
+// settings are the defaults; the program's own come from the environment.
 func Start(t testing.TB, setup app.Setup) *App {
 	t.Helper()
 	return StartOn(t, Servers(t), setup)
@@ -109,6 +109,8 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	case <-ready:
 	case <-done:
 		must(report.Err)
+	case <-time.After(patience):
+		t.Fatal("the app did not become ready")
 	}
 	return a
 }

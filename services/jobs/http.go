@@ -73,10 +73,12 @@ func (c *Client) serveSubmit(w http.ResponseWriter, r *http.Request, queues conf
 		opts = append(opts, Timeout(time.Duration(*body.Timeout)))
 	}
 	job, err := c.Submit(r.Context(), body.Type, body.Payload, opts...)
-	if !Refuse(w, r, err) {
-		w.Header().Set("Location", "/jobs/"+job.ID)
-		api.JSON(w, http.StatusAccepted, job)
+	if err != nil {
+		Fail(w, r, err)
+		return
 	}
+	w.Header().Set("Location", "/jobs/"+job.ID)
+	api.JSON(w, http.StatusAccepted, job)
 }
 
 func (c *Client) serveList(w http.ResponseWriter, r *http.Request) {
@@ -101,7 +103,8 @@ func (c *Client) serveList(w http.ResponseWriter, r *http.Request) {
 		Jobs []Job  `json:"jobs"`
 		Next string `json:"next,omitempty"` // what to pass as before
 	}
-	if page.Jobs, err = c.List(r.Context(), f); Refuse(w, r, err) {
+	if page.Jobs, err = c.List(r.Context(), f); err != nil {
+		Fail(w, r, err)
 		return
 	}
 	if len(page.Jobs) == f.Limit {
@@ -115,18 +118,18 @@ func serveJob(act func(context.Context, string) (Job, error)) http.HandlerFunc {
 		if !api.Decode(w, r, &struct{}{}) {
 			return
 		}
-		if job, err := act(r.Context(), mux.Vars(r)["id"]); !Refuse(w, r, err) {
+		if job, err := act(r.Context(), mux.Vars(r)["id"]); err != nil {
+			Fail(w, r, err)
+		} else {
 			api.JSON(w, http.StatusOK, job)
 		}
 	}
 }
 
-// Refuse answers a request with the status that fits an error of this package,
-// or as [api.Fail] does. It returns false, and does nothing, if err is nil.
-func Refuse(w http.ResponseWriter, r *http.Request, err error) bool {
+// Fail is [api.Fail], except that it answers this package's errors with 400,
+// 404 or 409, and their text.
+func Fail(w http.ResponseWriter, r *http.Request, err error) {
 	switch {
-	case err == nil:
-		return false
 	case errors.Is(err, ErrInvalid):
 		api.Error(w, http.StatusBadRequest, err.Error())
 	case errors.Is(err, ErrNotFound):
@@ -136,5 +139,4 @@ func Refuse(w http.ResponseWriter, r *http.Request, err error) bool {
 	default:
 		api.Fail(w, r, err)
 	}
-	return true
 }

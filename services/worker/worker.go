@@ -40,7 +40,8 @@ type Worker struct {
 	// Observe, if set, learns of each run of a handler.
 	Observe func(taskType string, outcome Outcome, took time.Duration)
 
-	running inflight.Set
+	running  inflight.Set
+	draining chan struct{}
 }
 
 // Progress tells how far the drain has come. What is cut was handed back.
@@ -58,7 +59,8 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	defer func() { cut(); <-brokerDone }()
 
 	// asynq archives a task whose base context ends, so this one never does.
-	base := context.WithValue(context.WithoutCancel(ctx), drainingKey{}, ctx.Done())
+	w.draining = make(chan struct{})
+	base := context.WithValue(context.WithoutCancel(ctx), drainingKey{}, w.draining)
 	server := asynq.NewServerFromRedisClient(broker, asynq.Config{
 		Concurrency:       w.Concurrency,
 		Queues:            w.Queues,
@@ -83,6 +85,7 @@ func (w *Worker) drain(work context.Context, server *asynq.Server, broker *queue
 	w.running.Drain()
 	stopped := inBackground(server.Stop) // it waits for the fetch that the next line ends
 	settled := broker.Stop()
+	close(w.draining) // only now, or this worker could fetch what a handler yields
 	w.Log.Info("shutting down worker...")
 	w.Log.Info("worker stopped accepting new tasks")
 
@@ -146,6 +149,6 @@ type drainingKey struct{}
 // Draining returns a channel that closes when the worker that runs this handler
 // begins to drain. The handler's context stays live until the timeout.
 func Draining(ctx context.Context) <-chan struct{} {
-	draining, _ := ctx.Value(drainingKey{}).(<-chan struct{})
+	draining, _ := ctx.Value(drainingKey{}).(chan struct{})
 	return draining
 }

@@ -92,7 +92,7 @@ func (s Service) attend(ctx context.Context, ready func(), group int, exited <-c
 	case <-work.Done():
 		signal(abort)
 		select {
-		case <-exited:
+		case <-exited: //nolint:errcheck // "killed", as it was told to be
 		case <-time.After(killAfter):
 		}
 		return nil
@@ -137,7 +137,7 @@ func start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish fun
 	guard.watch(cmd.Process.Pid)
 	return result, func() {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // usually none is left
-		for range result {                                  //nolint:revive // until the child is reaped
+		for range result {                                  // until the child is reaped
 		}
 		guard.dismiss()
 	}, nil

@@ -89,7 +89,8 @@ func forTheDrill(a *app.App) {
 	})
 	a.Router.HandleFunc("/job", func(w http.ResponseWriter, r *http.Request) {
 		id, _ := strconv.Atoi(r.FormValue("id"))
-		_, err := a.Jobs.Submit(r.Context(), "count", id)
-		jobs.Refuse(w, r, err)
+		if _, err := a.Jobs.Submit(r.Context(), "count", id); err != nil {
+			jobs.Fail(w, r, err)
+		}
 	})
 }

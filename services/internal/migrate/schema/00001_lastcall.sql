@@ -86,7 +86,7 @@ CREATE TABLE lastcall_instances (
     id         text PRIMARY KEY,
     name       text NOT NULL,
     version    text NOT NULL,
-    services   text NOT NULL,
+    services   text[] NOT NULL,
     started_at timestamptz NOT NULL,
     seen_at    timestamptz NOT NULL,
     shutdown   json -- the report; none if it still runs, or died

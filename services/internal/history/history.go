@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jmoiron/sqlx"
+	"github.com/lib/pq"
 
 	"github.com/lastcall/lastcall/infra/logging"
 )
@@ -25,7 +26,7 @@ const (
 type Shutdown struct {
 	Cause  string  `json:"cause"` // a signal, or the first failure
 	Failed bool    `json:"failed"`
-	Drains []Drain `json:"services"`
+	Drains []Drain `json:"drains"`
 }
 
 // A Drain is how one service stopped.
@@ -53,13 +54,13 @@ func (d Drain) String() string {
 
 // An Instance is one run of the program.
 type Instance struct {
-	Name      string    `json:"name" db:"name"` // host:pid
-	Version   string    `json:"version" db:"version"`
-	Services  string    `json:"services" db:"services"`
-	State     string    `json:"state" db:"state"` // running, stopped, or died if it left no report
-	StartedAt time.Time `json:"started_at" db:"started_at"`
-	SeenAt    time.Time `json:"seen_at" db:"seen_at"`
-	Shutdown  *Shutdown `json:"shutdown,omitempty" db:"shutdown"`
+	Name      string         `json:"name" db:"name"` // host:pid
+	Version   string         `json:"version" db:"version"`
+	Services  pq.StringArray `json:"services" db:"services"`
+	State     string         `json:"state" db:"state"` // running, stopped, or died if it left no report
+	StartedAt time.Time      `json:"started_at" db:"started_at"`
+	SeenAt    time.Time      `json:"seen_at" db:"seen_at"`
+	Shutdown  *Shutdown      `json:"shutdown,omitempty" db:"shutdown"`
 }
 
 // Scan implements [database/sql.Scanner].
@@ -93,10 +94,11 @@ func Recent(ctx context.Context, db *sqlx.DB, limit int) (running, ended []Insta
 // A Recorder is the service that vouches for this instance, and stores its
 // report when it is stopped. Rows are kept for 30 days.
 type Recorder struct {
-	DB                *sqlx.DB
-	Version, Services string
-	Report            func() Shutdown
-	Log               *slog.Logger
+	DB       *sqlx.DB
+	Version  string
+	Services pq.StringArray
+	Report   func() Shutdown
+	Log      *slog.Logger
 }
 
 // Run implements the supervisor's Service.

@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/worker"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/lastcall/lastcall/infra/queue"
-	"github.com/lastcall/lastcall/services/history"
+	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
@@ -33,6 +33,7 @@ var (
 
 	page = sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("").Funcs(template.FuncMap{
+			"join":    strings.Join,
 			"base":    path.Base,
 			"depth":   func(path string) int { return strings.Count(path, "/") },
 			"since":   func(t time.Time) string { return brief(time.Since(t)) },

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/http/pprof"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -71,10 +70,7 @@ func (s *Server) handler() http.Handler {
 	closed.Handle("GET /assets/", http.FileServerFS(assets))
 	closed.HandleFunc("POST /actions/{action}", s.serveAction)
 	closed.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.gatherer(s.Sources), promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	closed.HandleFunc("/debug/pprof/", pprof.Index)
-	closed.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	closed.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-	closed.HandleFunc("/debug/pprof/trace", pprof.Trace)
+	closed.HandleFunc("GET /debug/pprof/{name...}", serveProfile)
 
 	guard := s.Guard
 	guard.Basic = true

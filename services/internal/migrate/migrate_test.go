@@ -12,7 +12,7 @@ import (
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/services/apptest"
-	"github.com/lastcall/lastcall/services/migrate"
+	"github.com/lastcall/lastcall/services/internal/migrate"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
