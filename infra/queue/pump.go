@@ -142,6 +142,9 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 		err = b.check(cmds[:len(cmds)-1])
 	}
 	replies, fetchErr := fetch.Slice()
+	if fetchErr == nil {
+		fetchErr = loadLarge(ctx, client, asked, replies)
+	}
 	if len(x.wanted) > 0 {
 		b.pace(time.Since(now), fetchErr)
 	}
@@ -162,6 +165,34 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 		if x.wanted[l] > 0 {
 			reply, _ := replies[i].([]any)
 			b.receive(l, reply, x.token)
+		}
+	}
+	return err
+}
+
+// loadLarge fills in the messages that an exchange left out.
+func loadLarge(ctx context.Context, client *redis.Client, asked []*lane, replies []any) error {
+	var pipe redis.Pipeliner
+	var gaps []*any
+	for i, l := range asked {
+		reply, _ := replies[i].([]any)
+		for pair := range slices.Chunk(reply[1:], 2) {
+			if id, _ := pair[0].(string); pair[1] == "" {
+				if pipe == nil {
+					pipe = client.Pipeline()
+				}
+				gaps = append(gaps, &pair[1])
+				pipe.Do(ctx, "HGET", taskKey(l.name, id), "msg")
+			}
+		}
+	}
+	if pipe == nil {
+		return nil
+	}
+	cmds, err := pipe.Exec(ctx)
+	for i, cmd := range cmds {
+		if cmd, ok := cmd.(*redis.Cmd); ok {
+			*gaps[i] = cmd.Val()
 		}
 	}
 	return err

@@ -260,3 +260,20 @@ func TestOneIDInTwoQueuesRunsInTurn(t *testing.T) {
 	close(release)
 	await(t, a, "id", asynq.TaskStateCompleted)
 }
+
+func TestLargeAndSmallPayloadsArriveWhole(t *testing.T) {
+	a := apptest.StartOn(t, servers(t), handling(func(ctx context.Context, task *asynq.Task) error {
+		if id, _ := asynq.GetTaskID(ctx); id != fmt.Sprint(strings.Count(string(task.Payload()), "x")) {
+			t.Errorf("task %s has %d bytes", id, len(task.Payload()))
+		}
+		return nil
+	}))
+	var tasks []*asynq.Task
+	for _, size := range []int{0, 200_000, 1, 300_000, 3 << 20, 131_000, 2} {
+		tasks = append(tasks, asynq.NewTask("t", []byte(strings.Repeat("x", size)), asynq.TaskID(fmt.Sprint(size))))
+	}
+	a.Queue.EnqueueMany(t.Context(), tasks)
+	if a.WaitIdle(); strings.Count(a.Log(), "task completed") != len(tasks) {
+		t.Error("not all ran")
+	}
+}

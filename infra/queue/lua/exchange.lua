@@ -3,10 +3,11 @@
 -- that token can settle it.
 -- ARGV: token, lease expiry, today's date, expiry of today's counter, then for
 -- each queue: key prefix, tasks wanted, tasks done, and an id and token for each.
--- Returns for each queue its state, then an id and a message for each task.
+-- Returns for each queue its state, then an id and a message for each task. A
+-- large message is left out, as Lua would copy and hash it.
 local EMPTY, MORE, PAUSED = 0, 1, 2
 local token, expiry, today, counterExpiry = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local room = 1048576 -- bytes of messages
+local LARGE, room = 131072, 2097152 -- bytes
 local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token) == 1
 
 local function finish(prefix, first, count)
@@ -37,12 +38,14 @@ local function fetch(prefix, wanted)
   local reply, ids, leases, taken = { MORE }, {}, {}, 0
   while taken < wanted and taken < #oldest and room > 0 do
     local id = oldest[#oldest - taken]
-    local msg = redis.call("HGET", prefix .. "t:" .. id, "msg")
+    local key = prefix .. "t:" .. id
+    local size = redis.call("HSTRLEN", key, "msg")
     taken = taken + 1
-    if msg then
+    if size > 0 then
+      local msg = size < LARGE and redis.call("HGET", key, "msg") or ""
       local n = #ids + 1
       ids[n], leases[2 * n - 1], leases[2 * n], reply[2 * n], reply[2 * n + 1] = id, expiry, id, id, msg
-      room = room - #msg
+      room = room - size
     end
   end
   -- The first write frees memory, so a Redis that is full allows the rest.
