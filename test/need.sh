@@ -5,9 +5,9 @@ set -eu
 has() {
 	command -v "$1" >/dev/null && return
 	[ "$1" = postgres ] || return 1
-	for program in /usr/lib/postgresql/*/bin/postgres /opt/homebrew/opt/postgresql*/bin/postgres \
+	for path in /usr/lib/postgresql/*/bin/postgres /opt/homebrew/opt/postgresql*/bin/postgres \
 		/usr/local/opt/postgresql*/bin/postgres /usr/pgsql-*/bin/postgres; do
-		[ -x "$program" ] && return
+		[ -x "$path" ] && return
 	done
 	return 1
 }
