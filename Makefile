@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 BUILD    = CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/lastcall/lastcall/services/app.version=$(VERSION)"
-LINT    ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GOLANGCI ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 NEED     = sh test/need.sh
 export PATH := $(PATH):/usr/sbin
 
@@ -32,8 +32,8 @@ test-library:
 	go test -vet=off -race -parallel 8 $(ARGS) ./...
 
 lint: ## run go vet and golangci-lint
-	go vet ./... && $(LINT) run
-	cd test && go vet ./... && $(LINT) run
+	go vet ./... && $(GOLANGCI) run
+	cd test && go vet ./... && $(GOLANGCI) run
 
 drill: ## restart and break a small fleet under load, and count what is lost
 	@$(NEED) postgres redis-server nginx
