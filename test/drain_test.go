@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bufio"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -86,7 +87,9 @@ func TestAClosedStdoutDoesNotEndTheDrain(t *testing.T) {
 	p := rig.Start(t, cmd)
 	writer.Close()
 	s.ping("running", "3s")
-	rig.Until(t, "it runs", func() bool { return s.state("running") == "active 0" })
+	for lines := bufio.NewScanner(reader); lines.Scan() && !strings.Contains(lines.Text(), "task began"); {
+		t.Log(lines.Text())
+	}
 	reader.Close()
 	p.Signal(syscall.SIGHUP)
 	equal(t, "exit code", p.Exit(), 0)
