@@ -96,6 +96,9 @@ func TestAnswers(t *testing.T) {
 		method, path, _ := strings.Cut(c.request, " ")
 		wantAll(t, c.request, send(t, method, a.URL+path, strings.NewReader(c.body), "Content-Type", c.kind), strings.Split(c.want, "|")...)
 	}
+	for range 20 { // the refusal reaches a client that is still sending
+		wantAll(t, "far too large", send(t, "POST", a.URL+"/echo", strings.NewReader(strings.Repeat(huge, 8))), "413")
+	}
 	wantAll(t, "chunked", send(t, "POST", a.URL+"/echo", io.MultiReader(strings.NewReader(huge))), "413")
 	wantAll(t, "own ID", send(t, "GET", a.URL+"/health?key=hunter2", nil, "X-Request-ID", "mine", "Origin", "https://a.example"), "X-Request-Id: mine", "!Access-Control")
 	wantAll(t, "long ID", send(t, "GET", a.URL+"/health", nil, "X-Request-ID", strings.Repeat("x", 200)), "X-Request-Id: ", "!xxxx")

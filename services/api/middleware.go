@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rs/cors"
@@ -94,12 +96,20 @@ func (x *exchange) report(ctx context.Context, r *http.Request, began time.Time)
 
 func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A MaxBytesReader that overflows has net/http linger before it closes, or a
+		// client that is still sending would get a reset in place of the 413. That
+		// works only on net/http's own writer.
+		raw := w
+		if x, ok := w.(*exchange); ok {
+			raw = x.ResponseWriter
+		}
 		if r.ContentLength > s.MaxBodyBytes {
+			_, _ = io.Copy(io.Discard, http.MaxBytesReader(raw, io.NopCloser(strings.NewReader("!")), 0))
 			tooLarge(w, s.MaxBodyBytes)
 			return
 		}
 		if r.ContentLength < 0 {
-			r.Body = http.MaxBytesReader(w, r.Body, s.MaxBodyBytes)
+			r.Body = http.MaxBytesReader(raw, r.Body, s.MaxBodyBytes)
 		}
 		next.ServeHTTP(w, r)
 	})
