@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // An exit is how a service returned.
@@ -24,14 +26,14 @@ func call(ctx context.Context, path string, s Service, ready func(), exited chan
 	returned := false
 	defer func() {
 		if v := recover(); v != nil {
-			err = fmt.Errorf("panic: %v\n%s", v, debug.Stack())
+			err = fmt.Errorf("panic: %s\n%s", defend.Text(v), debug.Stack())
 		} else if !returned {
 			err = fmt.Errorf("runtime.Goexit was called\n%s", debug.Stack())
 		}
 		exited <- exit{err: err, asked: ctx.Err() != nil}
 	}()
 	pprof.SetGoroutineLabels(pprof.WithLabels(ctx, pprof.Labels("service", label(path))))
-	err = s.Run(ctx, ready)
+	err = defend.Error(s.Run(ctx, ready))
 	returned = true
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"reflect"
 	"sync"
 	"time"
 )
@@ -121,7 +122,7 @@ func (m *member) attempt(ctx context.Context) (State, error) {
 		result = reported{cause}
 	}
 	state, err := m.drain(work, cancel, endWork, exited)
-	if err == nil || err == cause { //nolint:errorlint // anything more is news
+	if err == nil || reflect.DeepEqual(err, cause) { // anything more is news; == panics on a slice of errors
 		return Failed, result
 	}
 	if m.Restart.Max > 0 {

@@ -3,6 +3,8 @@ package supervisor
 import (
 	"context"
 	"errors"
+
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // A scope is what a service inherits, in its context, from the tree above it.
@@ -38,8 +40,11 @@ func Work(ctx context.Context) context.Context {
 // still has work in hand, calls it so that its own timeout starts and the rest
 // of the tree drains at the same time.
 func Fail(ctx context.Context, err error) {
+	if err == nil {
+		return
+	}
 	select {
-	case scopeOf(ctx).failed <- err:
+	case scopeOf(ctx).failed <- defend.Error(err):
 	default:
 	}
 }
