@@ -2,15 +2,9 @@ package test
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/rsa"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
-	"math/big"
-	"net"
 	"regexp"
 	"strconv"
 	"strings"
@@ -203,15 +197,7 @@ func TestTenRedisConnectionsAreEnough(t *testing.T) {
 
 func TestRedisOverTLS(t *testing.T) {
 	s := newSite(t)
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	rig.Must(t, err)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{{127, 0, 0, 1}}, IsCA: true, BasicConstraintsValid: true}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	rig.Must(t, err)
-	dir, port := rig.Dir(t), strconv.Itoa(rig.Port())
-	cert := rig.WriteFile(t, dir, "cert", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
-	secret := rig.WriteFile(t, dir, "key", string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
-	s.useRedis("--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", secret, "--tls-auth-clients", "no", "--requirepass", "p@ss")
+	port, cert := s.useRedisOverTLS("--requirepass", "p@ss")
 	s.env[1] = "REDIS_URL=rediss://:p%40ss@127.0.0.1:" + port
 
 	untrusting := s.launch()

@@ -1,10 +1,15 @@
 // Package logging builds the process's slog logger. Its lines carry the
 // request, trace and task of the context that they are logged with.
+//
+// Routine lines are buffered for a few milliseconds. Warnings, errors and the
+// standard logger's lines are urgent: the process may end in the next instant,
+// so they are written, with all before them, by the time the call returns.
 package logging
 
 import (
 	"context"
 	"io"
+	stdlog "log"
 	"log/slog"
 	"os"
 	"strconv"
@@ -14,29 +19,48 @@ import (
 
 	"github.com/lmittmann/tint"
 	"github.com/mattn/go-isatty"
+
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
-// New returns a logger that writes "json" or "text" to out. Lines are buffered
-// for a few milliseconds; call flush before the process exits.
-func New(out io.Writer, format string, level slog.Level) (log *slog.Logger, flush func()) {
-	buf := newBuffer(out)
+// New returns a logger that writes "json" or "text" to out. Close its output
+// before the process exits.
+func New(out io.Writer, format string, level slog.Level) (*slog.Logger, *Output) {
+	output := &Output{out: out}
+	var formatter slog.Handler
 	if format == "json" {
-		return slog.New(tagger{slog.NewJSONHandler(buf, &slog.HandlerOptions{Level: level})}), buf.flush
+		formatter = slog.NewJSONHandler(inlet{output}, &slog.HandlerOptions{Level: level})
+	} else {
+		formatter = tint.NewTextHandler(inlet{output}, &tint.Options{
+			Level:       level,
+			TimeFormat:  time.TimeOnly + ".000",
+			NoColor:     !wantsColour(out),
+			ReplaceAttr: escapeForTerminal,
+		})
 	}
-	file, _ := out.(*os.File)
-	colour := file != nil && isatty.IsTerminal(file.Fd()) && os.Getenv("NO_COLOR") == ""
-	options := &tint.Options{Level: level, TimeFormat: time.TimeOnly + ".000", NoColor: !colour, ReplaceAttr: defuse}
-	return slog.New(tagger{tint.NewTextHandler(buf, options)}), buf.flush
+	output.reportDrops = func(lines int) {
+		record := slog.NewRecord(time.Now(), slog.LevelWarn, "log lines dropped", 0)
+		record.AddAttrs(slog.Int("lines", lines))
+		_ = formatter.Handle(context.Background(), record) // an inlet takes every line
+	}
+	return slog.New(handler{formatter, output}), output
 }
 
-// defuse escapes what tint would pass to the terminal or cut a line at:
-// control characters in messages, ANSI sequences and invalid UTF-8.
-func defuse(_ []string, a slog.Attr) slog.Attr {
+func wantsColour(out io.Writer) bool {
+	file, ok := out.(*os.File)
+	return ok && isatty.IsTerminal(file.Fd()) && os.Getenv("NO_COLOR") == ""
+}
+
+// escapeForTerminal escapes what tint would pass to the terminal or cut a line
+// at: control characters in messages, ANSI sequences and invalid UTF-8.
+func escapeForTerminal(_ []string, a slog.Attr) slog.Attr {
 	text := ""
-	if err, ok := a.Value.Any().(error); ok {
-		text = err.Error()
-	} else if a.Value.Kind() == slog.KindString {
+	if a.Value.Kind() == slog.KindString {
 		text = a.Value.String()
+	} else if err, ok := a.Value.Any().(error); ok {
+		safe := defend.Error(err)
+		a.Value = slog.AnyValue(safe)
+		text = safe.Error()
 	}
 	if strings.ContainsFunc(text, func(r rune) bool {
 		return r == '\x1b' || r == unicode.ReplacementChar || a.Key == slog.MessageKey && unicode.IsControl(r)
@@ -57,13 +81,47 @@ func Line(ctx context.Context, log *slog.Logger, at time.Time, level slog.Level,
 	}
 }
 
-// A tagger adds a context's Tags to each line.
-type tagger struct{ slog.Handler }
+// SetDefault makes a logger from [New] the one behind packages slog and log.
+func SetDefault(log *slog.Logger) {
+	slog.SetDefault(log)
+	if h, ok := log.Handler().(handler); ok {
+		stdlog.SetOutput(standardLines{h})
+	}
+}
 
-func (h tagger) Handle(ctx context.Context, r slog.Record) error {
+// standardLines takes the lines of package log. Any of them may be log.Fatal's,
+// so each is urgent, and is written whatever the level.
+type standardLines struct{ handler handler }
+
+func (s standardLines) Write(line []byte) (int, error) {
+	record := slog.NewRecord(time.Now(), slog.LevelInfo, strings.TrimSuffix(string(line), "\n"), 0)
+	return len(line), s.handler.write(context.Background(), record, true)
+}
+
+// A handler adds a context's Tags to each line, and paces lines by the Output.
+type handler struct {
+	slog.Handler
+	output *Output
+}
+
+func (h handler) Handle(ctx context.Context, r slog.Record) error {
+	return h.write(ctx, r, r.Level >= slog.LevelWarn)
+}
+
+func (h handler) write(ctx context.Context, r slog.Record, urgent bool) error {
+	admitted, flush := h.output.admit(urgent)
+	if !admitted {
+		return nil
+	}
+	if flush {
+		defer h.output.Flush()
+	}
 	tags := TagsOf(ctx)
 	for _, tag := range [...][2]string{
-		{"task_type", tags.TaskType}, {"task_id", tags.TaskID}, {"request_id", tags.RequestID}, {"trace_id", tags.traceID()},
+		{"task_type", tags.TaskType},
+		{"task_id", tags.TaskID},
+		{"request_id", tags.RequestID},
+		{"trace_id", tags.traceID()},
 	} {
 		if tag[1] != "" {
 			r.AddAttrs(slog.String(tag[0], tag[1]))
@@ -72,5 +130,10 @@ func (h tagger) Handle(ctx context.Context, r slog.Record) error {
 	return h.Handler.Handle(ctx, r)
 }
 
-func (h tagger) WithAttrs(attrs []slog.Attr) slog.Handler { return tagger{h.Handler.WithAttrs(attrs)} }
-func (h tagger) WithGroup(name string) slog.Handler       { return tagger{h.Handler.WithGroup(name)} }
+func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return handler{h.Handler.WithAttrs(attrs), h.output}
+}
+
+func (h handler) WithGroup(name string) slog.Handler {
+	return handler{h.Handler.WithGroup(name), h.output}
+}

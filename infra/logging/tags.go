@@ -37,14 +37,31 @@ func SetRequestID(ctx context.Context, id string) {
 	}
 }
 
-var traceParent = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
+var traceParent = regexp.MustCompile(`^([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?$`)
+
+// isTraceParent follows W3C Trace Context: no ID is all zeros, there is no
+// version ff, and only a version after 00 may have more fields.
+func isTraceParent(text string) bool {
+	if text == "" || !isPlain(text, 512) {
+		return false
+	}
+	fields := traceParent.FindStringSubmatch(text)
+	if fields == nil {
+		return false
+	}
+	version, trace, span, more := fields[1], fields[2], fields[3], fields[4]
+	if version == "ff" || version == "00" && more != "" {
+		return false
+	}
+	return strings.Trim(trace, "0") != "" && strings.Trim(span, "0") != ""
+}
 
 // ParseTags makes Tags of values from outside, and drops those that are malformed.
 func ParseTags(requestID, parent, state string) (tags Tags) {
 	if isPlain(requestID, 128) {
 		tags.RequestID = requestID
 	}
-	if parent != "" && traceParent.MatchString(parent) {
+	if isTraceParent(parent) {
 		tags.TraceParent = parent
 		if isPlain(state, 512) {
 			tags.TraceState = state

@@ -3,10 +3,9 @@
 //
 // asynq is given a Redis client that recognises its scripts by their hashes.
 // A [Client] sends the enqueues of many goroutines in one call, and a [Broker]
-// does the same for a worker's fetches and acknowledgements. A script that is
-// not recognised goes to Redis untouched, so a newer asynq is slower, but not
-// wrong. What is stored is what asynq stores, so stock clients, servers and
-// tools share the queues.
+// does the same for a worker's fetches and acknowledgements. [CheckAsynq] makes
+// sure that the scripts are the known ones. What is stored is what asynq stores,
+// so stock clients, servers and tools share the queues.
 package queue
 
 import (
@@ -37,7 +36,10 @@ const (
 	shaListExpired    = "16988a462595f6ee317be300951533b004f27f5c"
 )
 
-const allQueuesKey = "asynq:queues"
+var knownScripts = []string{
+	shaEnqueue, shaEnqueueUnique, shaSchedule, shaScheduleUnique, shaDequeue, shaDone, shaDoneUnique,
+	shaComplete, shaCompleteUnique, shaRequeue, shaRetry, shaArchive, shaForward, shaListExpired,
+}
 
 // prefixOf is how the keys of a queue begin.
 func prefixOf(queue string) string { return "asynq:{" + queue + "}:" }

@@ -10,8 +10,7 @@ import (
 	"testing"
 )
 
-// An upgrade of asynq that fails this test still works, but without this
-// package's speed and recovery. Compare its source with lua/, then update.
+// If an upgrade of asynq fails this test, compare its source with lua/, then update.
 func TestAsynqIsAsExpected(t *testing.T) {
 	dir, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/hibiken/asynq").Output()
 	if err != nil {
@@ -49,6 +48,22 @@ func TestAsynqIsAsExpected(t *testing.T) {
 			if !strings.Contains(read(file), fact) {
 				t.Errorf("asynq's %s no longer has %s", file, fact)
 			}
+		}
+	}
+}
+
+func TestTheRehearsalAlwaysPassesTheKnownAsynq(t *testing.T) {
+	for range 200 {
+		if err := rehearse(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func BenchmarkRehearsal(b *testing.B) {
+	for b.Loop() {
+		if err := rehearse(); err != nil {
+			b.Fatal(err)
 		}
 	}
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/lastcall/lastcall/infra/logging"
 )
@@ -30,13 +28,11 @@ type Broker struct {
 	log       *slog.Logger
 	outage    logging.Outage
 	lanes     []*lane
-	byName    map[string]*lane
 	slots     int
 	wake      chan struct{} // for the pump
 	ready     chan *claim   // fetched, and not yet given to the server
 	stop      chan struct{}
 	scripts   sync.Map      // SHA-1 → fenced source of asynq's settling scripts
-	engaged   atomic.Bool   // the server fetches with the script that is known here
 	fetchWait time.Duration // the pump's own: how long a fetch may take, if it needs longer than other calls
 
 	mu        sync.Mutex
@@ -91,25 +87,25 @@ func Connections(queues int) int { return queues + 2 }
 func NewBroker(rdb *redis.Client, queues map[string]int, slots int, log *slog.Logger) *Broker {
 	b := &Broker{
 		Client: rdb, log: log, outage: logging.Outage{Log: log, What: "the worker's calls to Redis"},
-		slots: slots, byName: map[string]*lane{}, held: map[string]*claim{},
+		slots: slots, held: map[string]*claim{},
 		wake: make(chan struct{}, 1), ready: make(chan *claim, slots), stop: make(chan struct{}), quiet: make(chan struct{}),
 	}
 	for name, weight := range queues {
-		b.byName[name] = &lane{name: name, prefix: prefixOf(name), weight: weight, state: more, emptied: make(chan struct{}, 1)}
-		b.lanes = append(b.lanes, b.byName[name])
+		l := &lane{name: name, prefix: prefixOf(name), weight: weight, state: more, emptied: make(chan struct{}, 1)}
+		b.lanes = append(b.lanes, l)
 	}
 	return b
 }
 
 // Run works until ctx ends and the client's connections have been cut.
 func (b *Broker) Run(ctx context.Context) {
-	var loops errgroup.Group
+	var loops sync.WaitGroup
 	for _, l := range b.lanes {
-		loops.Go(func() error { b.watch(ctx, l); return nil })
+		loops.Go(func() { b.watch(ctx, l) })
 	}
-	loops.Go(func() error { b.upkeep(ctx); return nil })
+	loops.Go(func() { b.upkeep(ctx) })
 	b.pump(ctx)
-	_ = loops.Wait()
+	loops.Wait()
 }
 
 // Stop ends the fetching, and returns what the server has not yet been given.

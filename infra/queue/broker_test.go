@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,30 +15,13 @@ import (
 	"github.com/lastcall/lastcall/services/apptest"
 )
 
-// A newerAsynq changes the scripts of the server that it stands under.
-type newerAsynq struct {
-	*queue.Broker
-	changes func(script string) bool
-}
-
-func (newerAsynq) EvalSha(context.Context, string, []string, ...any) *redis.Cmd {
-	return redis.NewCmdResult(nil, redis.ErrNoScript)
-}
-
-func (n newerAsynq) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
-	if n.changes(script) {
-		script += " -- a later version"
-	}
-	return n.Broker.Eval(ctx, script, keys, args...)
-}
-
 // serve runs an asynq server of two slots on a broker.
-func serve(t *testing.T, rdb *redis.Client, changes func(string) bool, handle asynq.HandlerFunc) *queue.Broker {
+func serve(t *testing.T, rdb *redis.Client, handle asynq.HandlerFunc) {
 	t.Helper()
 	queues, own := map[string]int{"default": 1}, redis.NewClient(&redis.Options{Network: "unix", Addr: rdb.Options().Addr})
 	broker := queue.NewBroker(own, queues, 2, slog.New(slog.DiscardHandler))
-	server := asynq.NewServerFromRedisClient(newerAsynq{broker, changes}, asynq.Config{
-		Concurrency: 2, Queues: queues, TaskCheckInterval: 10 * time.Millisecond, LogLevel: asynq.FatalLevel,
+	server := asynq.NewServerFromRedisClient(broker, asynq.Config{
+		Concurrency: 2, Queues: queues, LogLevel: asynq.FatalLevel,
 	})
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -55,60 +36,6 @@ func serve(t *testing.T, rdb *redis.Client, changes func(string) bool, handle as
 		own.Close()
 		<-done
 	})
-	return broker
-}
-
-func unchanged(string) bool { return false }
-
-func TestUnknownScriptsPassThrough(t *testing.T) {
-	for name, changes := range map[string]func(string) bool{
-		"all":      func(string) bool { return true },
-		"fetching": func(script string) bool { return strings.Contains(script, "RPOPLPUSH") },
-		"settling": func(script string) bool { return strings.Contains(script, "LREM") },
-	} {
-		t.Run(name, func(t *testing.T) {
-			rdb := connect(t)
-			client := queue.NewClient(rdb)
-			for range 20 {
-				client.EnqueueMany(t.Context(), []*asynq.Task{asynq.NewTask("good", nil), asynq.NewTask("bad", nil)}, asynq.MaxRetry(0))
-			}
-			var runs atomic.Int32
-			serve(t, rdb, changes, func(_ context.Context, task *asynq.Task) error {
-				if runs.Add(1); task.Type() == "bad" {
-					return errors.New("bad")
-				}
-				return nil
-			})
-			apptest.Eventually(t, "all are settled", func() bool {
-				q, err := client.Inspector().GetQueueInfo("default")
-				return err == nil && q.Processed == 40 && q.Archived == 20 && q.Size == 20
-			})
-			if runs.Load() != 40 {
-				t.Error("runs:", runs.Load())
-			}
-		})
-	}
-}
-
-func TestAnUnknownScriptCannotUndoAPuttingBack(t *testing.T) {
-	rdb := connect(t)
-	client, brokers := queue.NewClient(rdb), make(chan *queue.Broker, 1)
-	brokers <- serve(t, rdb, func(script string) bool { return strings.Contains(script, "LREM") }, func(ctx context.Context, _ *asynq.Task) error {
-		id, _ := asynq.GetTaskID(ctx)
-		broker := <-brokers
-		brokers <- broker
-		broker.Postpone(queue.Ref{Queue: "default", ID: id}, time.Hour, 0, "")
-		return nil
-	})
-	client.EnqueueMany(t.Context(), slices.Repeat([]*asynq.Task{asynq.NewTask("t", nil)}, 100))
-	var q *asynq.QueueInfo
-	apptest.Eventually(t, "all have been seen", func() bool {
-		q, _ = client.Inspector().GetQueueInfo("default")
-		return q.Size == q.Scheduled
-	})
-	if q.Scheduled != 100 {
-		t.Error("tasks left:", q.Scheduled)
-	}
 }
 
 // orphan makes a task active with no owner. A zero lease is none.
@@ -137,7 +64,7 @@ func TestEveryActiveTaskWithoutAnOwnerIsRecovered(t *testing.T) {
 	rdb.LPush(t.Context(), "asynq:{default}:pending", "no task either")
 
 	ran := make(chan string, 10)
-	serve(t, rdb, unchanged, func(ctx context.Context, _ *asynq.Task) error {
+	serve(t, rdb, func(ctx context.Context, _ *asynq.Task) error {
 		id, _ := asynq.GetTaskID(ctx)
 		if retried, _ := asynq.GetRetryCount(ctx); retried != 0 || id == "killer" {
 			t.Errorf("%s ran, with %d attempts spent", id, retried)
@@ -175,7 +102,7 @@ func TestAVerdictOnATaskThatWentElsewhereIsIgnored(t *testing.T) {
 			rdb := connect(t)
 			client := queue.NewClient(rdb)
 			ran := make(chan struct{})
-			serve(t, rdb, unchanged, func(ctx context.Context, task *asynq.Task) error {
+			serve(t, rdb, func(ctx context.Context, task *asynq.Task) error {
 				if task.Type() == "next" {
 					return nil
 				}
@@ -197,4 +124,39 @@ func TestAVerdictOnATaskThatWentElsewhereIsIgnored(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLeasesAreExtendedOnAFullRedis(t *testing.T) {
+	rdb := connect(t)
+	ctx, leases := t.Context(), "asynq:{default}:lease"
+	rdb.ZAdd(ctx, leases, redis.Z{Member: "running", Score: 1})
+	rdb.ConfigSet(ctx, "maxmemory", "1")
+	broker := queue.NewBroker(rdb, map[string]int{"default": 1}, 1, slog.New(slog.DiscardHandler))
+	err := broker.ZAddXX(ctx, leases, redis.Z{Member: "gone", Score: 2e9}, redis.Z{Member: "running", Score: 2e9}).Err()
+	got := rdb.ZRangeWithScores(ctx, leases, 0, -1).Val()
+	if err != nil || len(got) != 1 || got[0].Score != 2e9 {
+		t.Error(got, err)
+	}
+}
+
+func TestTheWaitOfATaskFromTheArchiveBeginsAnew(t *testing.T) {
+	rdb := connect(t)
+	client, ctx := queue.NewClient(rdb), t.Context()
+	inspector := client.Inspector()
+	client.EnqueueMany(ctx, []*asynq.Task{asynq.NewTask("t", nil, asynq.TaskID("id"), asynq.MaxRetry(0))})
+	rdb.HSet(ctx, "asynq:{default}:t:id", "pending_since", time.Now().Add(-time.Hour).UnixNano())
+	serve(t, rdb, func(context.Context, *asynq.Task) error {
+		return errors.Join(errors.New("failed"), inspector.PauseQueue("default"))
+	})
+	apptest.Eventually(t, "it is archived", func() bool { return rdb.ZCard(ctx, "asynq:{default}:archived").Val() == 1 })
+	if err := inspector.RunTask("default", "id"); err != nil {
+		t.Fatal(err)
+	}
+	apptest.Eventually(t, "its wait is counted", func() bool {
+		stats, err := client.Stats(ctx)
+		if err != nil || stats.Queues[0].OldestSeconds > 600 {
+			t.Fatal(stats, err)
+		}
+		return stats.Queues[0].OldestSeconds > 0
+	})
 }

@@ -21,6 +21,8 @@ const MaxPayload = 16 << 20
 // been stored all the same.
 var ErrUnavailable = errors.New("the queue is unavailable")
 
+var errGroup = errors.New("asynq.Group is not supported: lastcall's workers do not aggregate, so the task would never run")
+
 // A Client enqueues tasks. They inherit the request ID and the trace of the
 // context that they are enqueued with.
 type Client struct {
@@ -30,13 +32,16 @@ type Client struct {
 	batches batch.Batcher[*draft]
 }
 
-// NewClient returns a client on rdb. queues are the ones that [Client.Stats]
-// lists even before they are used.
-func NewClient(rdb redis.UniversalClient, queues ...string) *Client {
-	c := &Client{redis: rdb, queues: queues, asynq: asynq.NewClientFromRedisClient(drafter{rdb})}
+// NewClient returns a client on rdb.
+func NewClient(rdb redis.UniversalClient) *Client {
+	c := &Client{redis: rdb, asynq: asynq.NewClientFromRedisClient(drafter{rdb})}
 	c.batches = batch.Batcher[*draft]{Flush: c.store, Size: func(d *draft) int { return len(d.msg) }, Lanes: 3}
 	return c
 }
+
+// ListQueues has [Client.Stats] list these queues even before they are used.
+// The app calls it before it starts.
+func (c *Client) ListQueues(names []string) { c.queues = names }
 
 // Enqueue stores a task whose payload is encoded as JSON. A []byte is taken as
 // it is. It returns once Redis has the task.
@@ -51,7 +56,7 @@ func (c *Client) Enqueue(ctx context.Context, taskType string, payload any, opts
 // EnqueueContext does what the method of [asynq.Client] does.
 func (c *Client) EnqueueContext(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
 	d := c.draft(ctx, task, opts)
-	if !d.unsent() {
+	if d.Err != nil {
 		return d.Info, d.Err
 	}
 	r := d.result(c.batches.Do(ctx, d))
@@ -72,12 +77,13 @@ func (c *Client) EnqueueMany(ctx context.Context, tasks []*asynq.Task, opts ...a
 	for chunk := range slices.Chunk(tasks, window) {
 		drafts, tickets := make([]*draft, len(chunk)), make([]batch.Ticket, len(chunk))
 		for i, task := range chunk {
-			if drafts[i] = c.draft(ctx, task, opts); drafts[i].unsent() {
+			drafts[i] = c.draft(ctx, task, opts)
+			if drafts[i].Err == nil {
 				tickets[i] = c.batches.Add(drafts[i])
 			}
 		}
 		for i, d := range drafts {
-			if d.unsent() {
+			if d.Err == nil {
 				results = append(results, d.result(tickets[i].Wait(ctx)))
 			} else {
 				results = append(results, d.Result)
@@ -114,11 +120,11 @@ func (c *Client) draft(ctx context.Context, task *asynq.Task, opts []asynq.Optio
 	}
 	d.Info, d.Err = c.asynq.EnqueueContext(context.WithValue(ctx, draftKey{}, d), task, roundUp(opts)...)
 	switch {
-	case d.direct != nil && isOutage(d.direct.Err()):
-		d.Result = Result{Err: fmt.Errorf("%w: %w", ErrUnavailable, d.direct.Err())}
 	case d.Err != nil:
-	case d.direct != nil:
-		c.redis.SAdd(ctx, allQueuesKey, d.Info.Queue) // the drafter kept asynq from it
+	case d.Info.Group != "":
+		d.Result = Result{Err: errGroup}
+	case d.msg == nil:
+		d.Result = Result{Err: errOtherAsynq}
 	default:
 		d.inherit(ctx)
 	}

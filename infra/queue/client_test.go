@@ -36,7 +36,7 @@ func TestTasksAreStoredAsAsynqStoresThem(t *testing.T) {
 	ours, stock := queue.NewClient(rdb), asynq.NewClientFromRedisClient(rdb)
 	later := asynq.ProcessAt(time.Now().Add(time.Hour))
 	for i, opts := range [][]asynq.Option{
-		{}, {later}, {asynq.Unique(time.Hour)}, {later, asynq.Unique(time.Hour)}, {asynq.Group("g")},
+		{}, {later}, {asynq.Unique(time.Hour)}, {later, asynq.Unique(time.Hour)},
 		{asynq.Queue("q"), asynq.MaxRetry(2), asynq.Timeout(time.Minute), asynq.Retention(time.Hour)},
 	} {
 		var seen [2]string
@@ -95,5 +95,15 @@ func TestATaskInheritsTagsAndKeepsAShortTimeout(t *testing.T) {
 	stored, err := client.Inspector().GetTaskInfo("default", info.ID)
 	if err != nil || stored.Timeout != 2*time.Second || stored.Headers["request_id"] != "r1" || stored.Headers["traceparent"] != "own" {
 		t.Errorf("%+v, %v", stored, err)
+	}
+}
+
+func TestAGroupIsRefused(t *testing.T) {
+	rdb := connect(t)
+	for _, opts := range [][]asynq.Option{{}, {asynq.ProcessIn(time.Hour)}, {asynq.Unique(time.Hour)}} {
+		_, err := queue.NewClient(rdb).EnqueueContext(t.Context(), asynq.NewTask("t", nil, asynq.Group("g")), opts...)
+		if err == nil || !strings.Contains(err.Error(), "asynq.Group") || rdb.DBSize(t.Context()).Val() != 0 {
+			t.Error(opts, err)
+		}
 	}
 }

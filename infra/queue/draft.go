@@ -23,9 +23,7 @@ type draft struct {
 	due       int64 // zero is now
 	uniqueKey string
 	uniqueTTL int
-
-	direct *redis.Cmd // set if asynq used a script that was not recognised
-	stored byte       // what the script said
+	stored    byte // what the script said
 }
 
 type draftKey struct{}
@@ -36,8 +34,14 @@ type drafter struct{ redis.UniversalClient }
 
 func (drafter) SAdd(context.Context, string, ...any) *redis.IntCmd { return redis.NewIntResult(0, nil) }
 
-func (r drafter) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+func (drafter) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	d, _ := ctx.Value(draftKey{}).(*draft)
+	d.read(sha, keys, args)
+	return reply(int64(1))
+}
+
+// read takes the arguments of a script, and reports whether it is one that enqueues.
+func (d *draft) read(sha string, keys []string, args []any) bool {
 	switch sha {
 	case shaEnqueue:
 		d.msg, _ = args[0].([]byte)
@@ -54,21 +58,8 @@ func (r drafter) EvalSha(ctx context.Context, sha string, keys []string, args ..
 		d.due, _ = args[2].(int64)
 		d.msg, _ = args[3].([]byte)
 	}
-	if d.msg == nil {
-		d.direct = r.UniversalClient.EvalSha(ctx, sha, keys, args...)
-		return d.direct
-	}
-	return redis.NewCmdResult(int64(1), nil)
+	return d.msg != nil
 }
-
-func (r drafter) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
-	d, _ := ctx.Value(draftKey{}).(*draft)
-	d.direct = r.UniversalClient.Eval(ctx, script, keys, args...)
-	return d.direct
-}
-
-// unsent reports whether the draft still has to go into a batch.
-func (d *draft) unsent() bool { return d.Err == nil && d.direct == nil }
 
 // inherit adds the context's tags as headers, where the task has none of its own.
 func (d *draft) inherit(ctx context.Context) {

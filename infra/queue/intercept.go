@@ -25,22 +25,22 @@ var fence = source("fence")
 
 func reply(value any) *redis.Cmd { return redis.NewCmdResult(value, nil) }
 
-// EvalSha answers the scripts that the broker knows, and passes on the rest.
+// EvalSha answers the scripts that move tasks, and passes on the rest.
 func (b *Broker) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
-	return b.passed(b.Client.EvalSha(patient(ctx), sha, keys, args...), keys, args)
+	return b.Client.EvalSha(ctx, sha, keys, args...)
 }
 
-// Eval is EvalSha for a script that was not known by its hash.
+// Eval is EvalSha with the script's text.
 func (b *Broker) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	sha := redis.NewScript(script).Hash()
 	b.scripts.Store(sha, fence+script)
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
-	return b.passed(b.Client.Eval(patient(ctx), script, keys, args...), keys, args)
+	return b.Client.Eval(ctx, script, keys, args...)
 }
 
 // answer returns nil for a call that has to go to Redis.
@@ -54,45 +54,22 @@ func (b *Broker) answer(sha string, keys []string, args []any) *redis.Cmd {
 	case shaListExpired: // upkeep does it, sooner and with no attempt spent
 		return reply([]any{})
 	case shaDone:
-		if b.conclude(keys, args, func(c *claim) { b.done = append(b.done, c) }) {
-			return reply("OK")
-		}
+		return b.conclude(keys, args, func(c *claim) { b.done = append(b.done, c) })
 	case shaDoneUnique, shaComplete, shaCompleteUnique, shaRequeue, shaRetry, shaArchive:
 		script, known := b.scripts.Load(sha)
 		if !known {
 			return redis.NewCmdResult(nil, redis.ErrNoScript) // asynq then shows it to Eval
 		}
-		if b.conclude(keys, args, func(c *claim) {
+		return b.conclude(keys, args, func(c *claim) {
 			source, _ := script.(string)
 			b.settles = append(b.settles, settle{source, keys, append(slices.Clip(args), taskKey(c.Queue, c.ID), c.token)})
-		}) {
-			return reply("OK")
-		}
-	default: // no verdict, in whatever script, may undo a putting back
-		if b.conclude(keys, args, nil) {
-			return reply("OK")
-		}
+		})
 	}
 	return nil
 }
 
-// passed frees the slot of a task that an unknown script has settled.
-func (b *Broker) passed(cmd *redis.Cmd, keys []string, args []any) *redis.Cmd {
-	if !redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
-		b.conclude(keys, args, func(*claim) {})
-	}
-	return cmd
-}
-
-// patient undoes a cancellation: asynq retries a failed call with the context
-// that it has already cancelled.
-func patient(ctx context.Context) context.Context { return context.WithoutCancel(ctx) }
-
 // deliver waits for a task of any queue; its message says which.
 func (b *Broker) deliver(expires time.Time) *redis.Cmd {
-	if !b.engaged.Swap(true) {
-		signal(b.wake)
-	}
 	var c *claim
 	select {
 	case c = <-b.ready:
@@ -124,12 +101,9 @@ func (b *Broker) deliver(expires time.Time) *redis.Cmd {
 
 // conclude frees the slot of the task that a call settles, and has record note
 // the verdict. All of asynq's settling scripts name the active list, and take
-// the task's ID first. It reports whether the task is one held here. With no
-// record it takes only a task that has been put back.
-func (b *Broker) conclude(keys []string, args []any, record func(*claim)) bool {
-	if len(args) == 0 {
-		return false
-	}
+// the task's ID first. A task that is no longer held here has gone to another
+// worker, and its verdict does not count.
+func (b *Broker) conclude(keys []string, args []any, record func(*claim)) *redis.Cmd {
 	var task Ref
 	task.ID, _ = args[0].(string)
 	for _, key := range keys {
@@ -141,29 +115,38 @@ func (b *Broker) conclude(keys []string, args []any, record func(*claim)) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	c := b.claimOf(task)
-	if c == nil || record == nil && !c.returned {
-		return false
+	if c == nil {
+		return reply("OK")
 	}
 	delete(b.held, c.ID)
 	if !c.returned {
 		record(c)
 	}
 	signal(b.wake)
-	return true
+	return reply("OK")
 }
 
-// ZAddXX is how the server extends leases. The broker follows them, because
-// the server drops a task whose lease has run out without a word.
-func (b *Broker) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redis.IntCmd {
-	cmd := b.Client.ZAddXX(ctx, key, members...)
-	name, isLease := queueOf(key, "lease")
+var extendScript = redis.NewScript(source("extend"))
+
+// ZAddXX is how the server extends leases. A full Redis refuses the command
+// itself. The broker also follows the leases, because the server drops a task
+// whose lease has run out without a word.
+func (b *Broker) ZAddXX(ctx context.Context, key string, leases ...redis.Z) *redis.IntCmd {
+	args := make([]any, 0, 2*len(leases))
+	for _, lease := range leases {
+		args = append(args, lease.Score, lease.Member)
+	}
+	if err := extendScript.Run(ctx, b.Client, []string{key}, args...).Err(); err != nil {
+		return redis.NewIntResult(0, err)
+	}
+	name, _ := queueOf(key, "lease")
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, m := range members {
-		id, _ := m.Member.(string)
-		if c := b.claimOf(Ref{name, id}); c != nil && isLease && cmd.Err() == nil {
-			c.expires = time.Unix(int64(m.Score)+1, 0)
+	for _, lease := range leases {
+		id, _ := lease.Member.(string)
+		if c := b.claimOf(Ref{name, id}); c != nil {
+			c.expires = time.Unix(int64(lease.Score)+1, 0)
 		}
 	}
-	return cmd
+	return redis.NewIntResult(0, nil)
 }

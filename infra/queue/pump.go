@@ -55,7 +55,7 @@ func (b *Broker) plan() (exchange, bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	x := exchange{lost: b.lost, settles: b.settles[:min(len(b.settles), maxExchange)], done: b.done[:min(len(b.done), maxExchange)]}
-	if b.engaged.Load() && !b.stopped && b.lost == "" {
+	if !b.stopped && b.lost == "" {
 		x.wanted = b.allot(min(b.slots-len(b.held), maxExchange))
 	}
 	if b.stopped && b.quiet != nil && b.unsettled() == 0 && (b.lost == "" || b.outage.Within(2*retryEvery) && b.triedLost) {

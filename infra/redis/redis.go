@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -13,11 +12,18 @@ import (
 	"github.com/lastcall/lastcall/infra/internal/sockets"
 )
 
+// ownConnections is the size of [Pool.Own].
+const ownConnections = 4
+
 // A Pool is Redis as a service: ready once it answers, closed when it is
 // stopped.
 type Pool struct {
-	// Shared is for the application and for enqueueing.
-	Shared Client
+	// App is for the application.
+	App Client
+
+	// Own is for lastcall: enqueues and health checks never wait behind the
+	// application's calls.
+	Own Client
 
 	server server
 	cfg    config.Config
@@ -42,7 +48,8 @@ func Open(cfg config.Config, log *slog.Logger) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{server: server, cfg: cfg, log: log}
-	p.Shared = p.NewClient(cfg.RedisPoolSize)
+	p.App = p.NewClient(cfg.RedisPoolSize)
+	p.Own = p.NewClient(ownConnections)
 	return p, nil
 }
 
@@ -52,27 +59,18 @@ func (p *Pool) NewClient(size int) Client {
 	return Client{p.server.client(own, size), own}
 }
 
-// Ping reports whether the server answers before ctx's deadline.
-func (p *Pool) Ping(ctx context.Context) error {
-	err := p.Shared.Ping(ctx).Err()
-	if err != nil && ctx.Err() == nil { // the connection may have died while idle
-		err = p.Shared.Ping(ctx).Err()
-	}
-	return err
-}
-
-// Run checks the server, and closes the shared client when ctx ends.
+// Run checks the server, and closes both clients when ctx ends.
 func (p *Pool) Run(ctx context.Context, ready func()) error {
 	defer p.log.Info("redis closed")
 	defer p.Close()
-	defer context.AfterFunc(ctx, p.Shared.Cut)() // go-redis ignores cancellation
+	defer context.AfterFunc(ctx, p.Own.Cut)() // go-redis ignores cancellation
 	check, cancel := context.WithTimeout(ctx, p.cfg.HealthCheckTimeout)
 	defer cancel()
-	if err := p.Ping(check); err != nil {
+	if err := p.check(check); err != nil {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		return fmt.Errorf("cannot reach Redis at %s: %w", p.server.addr(), err)
+		return err
 	}
 	p.warnOfEviction(check)
 	ready()
@@ -80,18 +78,11 @@ func (p *Pool) Run(ctx context.Context, ready func()) error {
 	return nil
 }
 
-// Close closes the shared client.
+// Close closes both clients.
 func (p *Pool) Close() {
-	p.Shared.Cut()
-	_ = p.Shared.Close() // its sockets are closed already
-}
-
-// warnOfEviction uses INFO, as hosted plans forbid CONFIG. The volatile
-// policies drop only keys that expire, which tasks do not.
-func (p *Pool) warnOfEviction(ctx context.Context) {
-	policy := p.Shared.InfoMap(ctx, "memory").Item("Memory", "maxmemory_policy")
-	if strings.HasPrefix(policy, "allkeys") {
-		p.log.Warn("redis can evict tasks; set its maxmemory-policy to noeviction", "policy", policy)
+	for _, client := range []Client{p.App, p.Own} {
+		client.Cut()
+		_ = client.Close() // its sockets are closed already
 	}
 }
 

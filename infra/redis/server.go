@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -103,18 +105,27 @@ func (s server) client(own *sockets.Set, size int) *goredis.Client {
 }
 
 func (s server) dialer(own *sockets.Set) func(context.Context, string, string) (net.Conn, error) {
+	var lastDeath atomic.Pointer[time.Time]
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := own.Dial(ctx, network, addr)
-		if err != nil || s.tls == nil {
-			return conn, err
+		began := time.Now()
+		socket, err := own.Dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		roundTrip := time.Since(began)
+		c := &conn{Conn: socket, pingTimeout: 100*time.Millisecond + 2*roundTrip, lastDeath: &lastDeath}
+		c.socket, _ = socket.(syscall.Conn) // TCP or Unix
+		if s.tls == nil {
+			return c, nil
 		}
 		settings := s.tls.Clone()
 		settings.ServerName, _, _ = net.SplitHostPort(addr) // with sentinels it varies
-		secure := tls.Client(conn, settings)
+		secure := tls.Client(socket, settings)
 		if err := secure.HandshakeContext(ctx); err != nil {
-			_ = conn.Close()
+			_ = socket.Close()
 			return nil, err
 		}
-		return secure, nil
+		c.Conn = secure
+		return c, nil
 	}
 }

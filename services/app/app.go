@@ -13,20 +13,19 @@ package app
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
-	"slices"
-	"strings"
+	"sync/atomic"
 
 	"github.com/gorilla/mux"
 	"github.com/jmoiron/sqlx"
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/lastcall/lastcall/infra/config"
+	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/redis"
@@ -43,8 +42,11 @@ import (
 // and Jobs for later, and must not call them. Its error is bad configuration.
 type Setup func(*App) error
 
-// An App is one process of a program.
+// An App is one process of a program. Its methods that declare something panic
+// once it has started.
 type App struct {
+	// Config is read when setup returns. Changing a setting of the servers, the
+	// log or the token is an error: those are in use before setup runs.
 	Config config.Config
 	Log    *slog.Logger
 
@@ -64,6 +66,8 @@ type App struct {
 	middleware []func(http.Handler) http.Handler
 	schedules  []scheduler.Entry
 	services   []supervisor.Child
+	opened     config.Config // as it was before setup
+	sealed     atomic.Bool   // it has started
 
 	postgres  *postgres.Pool
 	redis     *redis.Pool
@@ -74,15 +78,22 @@ type App struct {
 // Use wraps every request in middleware, the first outermost. Middleware given
 // to Router wraps only the program's own routes.
 func (a *App) Use(middleware ...func(http.Handler) http.Handler) {
+	a.mustBeDeclaring("Use")
 	a.middleware = append(a.middleware, middleware...)
 }
 
 // Schedule has the workers submit a job on each tick.
-func (a *App) Schedule(entry scheduler.Entry) { a.schedules = append(a.schedules, entry) }
+func (a *App) Schedule(entry scheduler.Entry) {
+	a.mustBeDeclaring("Schedule")
+	a.schedules = append(a.schedules, entry)
+}
 
 // Add makes a service a sibling of the API and the worker. SERVICES selects it
 // by its name.
-func (a *App) Add(child supervisor.Child) { a.services = append(a.services, child) }
+func (a *App) Add(child supervisor.Child) {
+	a.mustBeDeclaring("Add")
+	a.services = append(a.services, child)
+}
 
 // Settings fills the struct that spec points to from the environment and .env,
 // by envconfig's tags.
@@ -102,10 +113,7 @@ func New(cfg config.Config, log *slog.Logger, setup Setup) (*App, error) {
 	}
 	err := a.open()
 	if err == nil {
-		err = setup(a)
-	}
-	if err == nil {
-		err = a.check()
+		err = a.declare(setup)
 	}
 	if err != nil {
 		a.Close()
@@ -121,40 +129,10 @@ func (a *App) open() error {
 	if err := errors.Join(postgresErr, redisErr); err != nil {
 		return err
 	}
-	a.DB, a.Redis = a.postgres.DB, a.redis.Shared.Client
-	a.Queue = queue.NewClient(a.Redis, a.Config.WorkerQueues.Names()...)
+	a.DB, a.Redis = a.postgres.DB, a.redis.App.Client
+	a.Queue = queue.NewClient(a.redis.Own.Client)
 	a.Jobs = jobs.NewClient(a.postgres, a.Queue, a.Tasks, a.Log)
 	return nil
-}
-
-// check finds the mistakes in what setup declared.
-func (a *App) check() error {
-	mistakes := make([]error, 2)
-	a.migrator, mistakes[0] = migrate.New(a.postgres.Own, a.Migrations, a.Log)
-	a.scheduler, mistakes[1] = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
-	taken := strings.Fields("all api worker scheduler jobs admin history migrations redis database redis-server postgres-server")
-	for _, child := range a.services {
-		name := strings.ToLower(child.Name)
-		if name == "" || slices.Contains(taken, name) || strings.ContainsAny(name, ",/ ") || child.Service == nil {
-			mistakes = append(mistakes, fmt.Errorf("service %q: it needs a Service, and a name of its own with no comma, slash or space", child.Name))
-		}
-		taken = append(taken, name)
-	}
-	for _, name := range a.Config.Services {
-		if !slices.ContainsFunc(a.selectable(), func(known string) bool { return strings.EqualFold(known, name) }) {
-			mistakes = append(mistakes, fmt.Errorf("SERVICES: unknown service %q; the known ones are %s", name, strings.Join(a.selectable(), ", ")))
-		}
-	}
-	return errors.Join(mistakes...)
-}
-
-// selectable lists the names that SERVICES may hold.
-func (a *App) selectable() []string {
-	names := []string{"api", "worker"}
-	for _, child := range a.services {
-		names = append(names, child.Name)
-	}
-	return names
 }
 
 // Close releases an app that will not be run.
@@ -175,6 +153,7 @@ type Launch struct {
 
 	inherited bool               // API is systemd's
 	stopping  func()             // called when the drain begins
+	output    *logging.Output    // of the log, if it is Main's
 	servers   []supervisor.Child // the private ones
 }
 
@@ -182,6 +161,10 @@ type Launch struct {
 // drains, closes up, and logs the report that it returns.
 func (a *App) Run(ctx context.Context, launch Launch) supervisor.Report {
 	defer a.Close() // what a failed start skipped
+	if err := a.seal(); err != nil {
+		a.Log.Error("the app cannot start", "error", err)
+		return supervisor.Report{Err: err}
+	}
 	w := newWatcher(a.Log, launch)
 	root := supervisor.Child{Name: "app", Service: a.tree(launch, w)}
 	report := supervisor.Runner{Signals: launch.Signals, OnEvent: w.observe}.Run(ctx, root)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -69,10 +70,11 @@ type command struct {
 	signals <-chan os.Signal
 	cfg     config.Config
 	log     *slog.Logger
+	output  *logging.Output
 }
 
 // Main runs the command that os.Args names, and returns the exit code. It makes
-// its logger the default of slog and of go-redis.
+// its logger the default of slog, of log and of go-redis.
 func Main(setup Setup) int {
 	signals, _ := supervisor.CatchSignals() // never released: a repeated SIGTERM must not decide the exit code
 	uuid.EnableRandPool()                   // one read of the system's randomness for many task IDs
@@ -121,12 +123,28 @@ func (c *command) dispatch(name string) error {
 	if name == "run" {
 		out = os.Stdout
 	}
-	log, flush := logging.New(out, c.cfg.LogFormat, c.cfg.LogLevel)
-	defer flush() // also on a panic in setup
-	c.log = log
-	slog.SetDefault(log)
-	redis.LogTo(log)
+	c.log, c.output = logging.New(out, c.cfg.LogFormat, c.cfg.LogLevel)
+	defer c.output.Close()
+	defer hurryOnSignal(c.output)()
+	logging.SetDefault(c.log)
+	redis.LogTo(c.log)
 	return run()
+}
+
+// hurryOnSignal listens for itself, as the code that would tell it of a signal
+// may be waiting for the log's reader.
+func hurryOnSignal(output *logging.Output) (stop func()) {
+	signals, release := supervisor.CatchSignals()
+	stopped := make(chan struct{})
+	go func() {
+		defer release()
+		select {
+		case <-signals:
+			output.Hurry()
+		case <-stopped:
+		}
+	}()
+	return func() { close(stopped) }
 }
 
 func isHelp(arg string) bool {
@@ -142,6 +160,9 @@ func (c *command) config() error {
 		return err
 	}
 	a.Close()
+	if err := queue.CheckAsynq(); err != nil {
+		return err
+	}
 	_, err = fmt.Print(shown)
 	return err
 }

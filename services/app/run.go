@@ -12,6 +12,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/lastcall/lastcall/infra/devservers"
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // ballast is memory that is never touched, and so takes no room. It counts as
@@ -20,7 +21,7 @@ const ballast = 16 << 20
 
 func (c *command) run() error {
 	defer runtime.KeepAlive(make([]byte, ballast))
-	launch := Launch{Signals: c.signals}
+	launch := Launch{Signals: c.signals, output: c.output}
 	if err := underSystemd(&launch); err != nil {
 		return err
 	}
@@ -48,10 +49,10 @@ func (c *command) build() (*App, error) {
 	var a *App
 	built := make(chan error, 1)
 	go func() {
-		var err error
+		err := errors.New("setup called runtime.Goexit")
 		defer func() {
 			if v := recover(); v != nil {
-				err = fmt.Errorf("setup panicked: %v\n%s", v, debug.Stack())
+				err = fmt.Errorf("setup panicked: %s\n%s", defend.Text(v), debug.Stack())
 			}
 			built <- err
 		}()

@@ -64,7 +64,10 @@ func (a *App) newParts(launch Launch, w *watcher) parts {
 		probes: &api.Probes{Ready: w.ready.Load, Database: a.postgres.Ping, Redis: a.redis.Ping, Queue: a.Queue, Timeout: a.Config.HealthCheckTimeout},
 	}
 	if a.Config.AdminAddr != "" || launch.Admin != nil {
-		p.metrics = admin.NewMetrics(a.DB, a.postgres.Own, a.Redis)
+		p.metrics = admin.NewMetrics(a.postgres, a.redis)
+		if launch.output != nil {
+			p.metrics.CountDroppedLines(launch.output)
+		}
 	}
 	return p
 }

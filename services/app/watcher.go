@@ -19,6 +19,7 @@ const (
 	progressEvery = 3 * time.Second
 	closeCall     = 0.8 // of a timeout
 	closingUp     = 2 * time.Second
+	exitTime      = 200 * time.Millisecond // the part of closingUp that the log may not use
 )
 
 // A watcher turns the supervisor's events into the log, readiness, the live
@@ -34,6 +35,7 @@ type watcher struct {
 	index    map[string]int
 	served   bool // it has been ready, so its drains are worth keeping
 	stopping time.Time
+	hurried  bool // by a second interrupt
 	cause    string
 	ticker   *time.Timer
 }
@@ -62,10 +64,15 @@ func (w *watcher) follow(name string, d drainer) {
 func nameOf(s supervisor.Status) string { return strings.TrimPrefix(s.Path, "app/") }
 
 func (w *watcher) observe(e supervisor.Event) {
+	fatal := e.Err != nil && e.State != supervisor.Restarting
+	if fatal && w.launch.output != nil {
+		w.launch.output.Hurry()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
 	case e.Hurry:
+		w.hurried = true
 		w.log.Warn("second interrupt: cutting the drain short")
 		return
 	case e.Signal != nil:
@@ -97,14 +104,19 @@ func (w *watcher) observe(e supervisor.Event) {
 	}
 }
 
-func (w *watcher) beginServing() {
+// worstCase is the longest that a shutdown can take.
+func (w *watcher) worstCase() time.Duration {
 	var longest time.Duration
 	for _, d := range w.drainers {
 		longest = max(longest, d.delay+d.timeout)
 	}
+	return longest + closingUp
+}
+
+func (w *watcher) beginServing() {
 	w.served = true
 	w.ready.Store(true)
-	w.log.Info("ready", "version", programVersion(), "worst_case_drain", (longest + closingUp).String())
+	w.log.Info("ready", "version", programVersion(), "worst_case_drain", w.worstCase().String())
 	if w.launch.Ready != nil {
 		w.launch.Ready()
 	}
@@ -171,7 +183,9 @@ func (w *watcher) conclude(report supervisor.Report) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.ticker.Stop(); !w.stopping.IsZero() {
+	defer w.flushLog()
+	w.ticker.Stop()
+	if !w.stopping.IsZero() {
 		attrs = append(attrs, "took", time.Since(w.stopping).Round(time.Millisecond).String())
 	}
 	if report.Err == nil {
@@ -180,4 +194,16 @@ func (w *watcher) conclude(report supervisor.Report) {
 	}
 	first, _, _ := strings.Cut(fmt.Sprint(report.Err), "\n") // "service failed" has told the rest
 	w.log.Error("shutdown complete", append(attrs, "error", first)...)
+}
+
+// flushLog gives the log's reader what is left of the worst case.
+func (w *watcher) flushLog() {
+	if w.launch.output == nil {
+		return
+	}
+	deadline := cmp.Or(w.stopping, time.Now()).Add(w.worstCase() - exitTime)
+	if w.hurried {
+		deadline = time.Now().Add(exitTime)
+	}
+	w.launch.output.FlushBy(deadline)
 }

@@ -52,7 +52,7 @@ type App struct {
 
 	t      testing.TB
 	log    transcript
-	flush  func()
+	output *logging.Output
 	stop   func()
 	report func() supervisor.Report
 }
@@ -76,7 +76,7 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	}
 	a := &App{Config: cfg, t: t}
 	var log *slog.Logger
-	log, a.flush = logging.New(&a.log, "text", cfg.LogLevel)
+	log, a.output = logging.New(&a.log, "text", cfg.LogLevel)
 	program, err := app.New(cfg, log, setup)
 	must(err)
 	cfg.Services = nil
@@ -187,7 +187,7 @@ func (a *App) idle() bool {
 
 // Log returns what the app has logged so far, as text.
 func (a *App) Log() string {
-	a.flush()
+	a.output.Flush()
 	a.log.mu.Lock()
 	defer a.log.mu.Unlock()
 	return a.log.text.String()

@@ -27,6 +27,7 @@ func Servers(t testing.TB) config.Config {
 	t.Helper()
 	cfg := config.Defaults()
 	cfg.Env, cfg.Host, cfg.DataDir = config.Development, "127.0.0.1", t.TempDir()
+	cfg.LogFormat = "text"
 	url, err := shared.createDatabase()
 	t.Cleanup(shared.release)
 	if err != nil {

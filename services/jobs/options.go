@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -18,6 +19,7 @@ import (
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/internal/strictjson"
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // An Option changes one default of a submission.
@@ -124,7 +126,12 @@ var escapes = regexp.MustCompile(`\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]|(u0000|u[d
 
 // encode returns a payload, result or checkpoint as JSON that Postgres takes.
 // A []byte is taken to be JSON already.
-func encode(value any) (json.RawMessage, error) {
+func encode(value any) (_ json.RawMessage, err error) {
+	defer func() {
+		if v := recover(); v != nil { // the scheduler encodes on a goroutine of its own
+			err = errors.New("panicked while it was encoded: " + defend.Text(v))
+		}
+	}()
 	if raw, ok := value.([]byte); ok {
 		value = json.RawMessage(raw)
 	}

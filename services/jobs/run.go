@@ -123,7 +123,11 @@ func (r *run) handle(ctx context.Context, jobType string, handle asynq.HandlerFu
 		_ = json.Unmarshal(r.job.headers, &headers) // they only label the log
 	}
 	returned := make(chan error, 1)
-	go func() { returned <- handle(ctx, asynq.NewTaskWithHeaders(jobType, r.job.payload, headers)) }()
+	go func() {
+		err := errors.New("its handler called runtime.Goexit")
+		defer func() { returned <- err }()
+		err = handle(ctx, asynq.NewTaskWithHeaders(jobType, r.job.payload, headers))
+	}()
 	select {
 	case err := <-returned:
 		return err

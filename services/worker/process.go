@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"runtime/debug"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/supervisor"
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // A task of an unknown type is offered again every unknownDelay, in case a
@@ -68,7 +68,14 @@ func (p *processor) ProcessTask(ctx context.Context, task *asynq.Task) (err erro
 			return err
 		})
 	} else {
+		returned := false
+		defer func() {
+			if !returned { // after runtime.Goexit, asynq would wait for the task's timeout
+				failRun(ctx)
+			}
+		}()
 		err = p.run(work, ref.ID, task, ctx.Err)
+		returned = true
 	}
 
 	switch {
@@ -141,13 +148,34 @@ func (p *processor) run(ctx context.Context, id string, task *asynq.Task, overru
 }
 
 func (p *processor) call(ctx context.Context, task *asynq.Task) (err error) {
+	returned := false
 	defer func() {
 		if v := recover(); v != nil {
-			p.Log.ErrorContext(ctx, "task panicked", "panic", fmt.Sprint(v), "stack", string(debug.Stack()))
-			err = fmt.Errorf("panic: %v", v)
+			p.Log.ErrorContext(ctx, "task panicked", "panic", defend.Text(v), "stack", string(debug.Stack()))
+			err = errors.New("panic: " + defend.Text(v))
+		} else if !returned {
+			p.Log.ErrorContext(ctx, "task panicked", "panic", "runtime.Goexit", "stack", string(debug.Stack()))
 		}
 	}()
-	return p.handlers.ProcessTask(ctx, task)
+	err = defend.Error(p.handlers.ProcessTask(ctx, task))
+	returned = true
+	return err
+}
+
+type failKey struct{}
+
+// taskContext is the base of one task's context.
+func taskContext(base context.Context) context.Context {
+	growStack(0)
+	ctx, fail := context.WithCancel(base)
+	return context.WithValue(ctx, failKey{}, fail)
+}
+
+// failRun has asynq count a run as failed, with no result from its handler.
+func failRun(ctx context.Context) {
+	if fail, ok := ctx.Value(failKey{}).(context.CancelFunc); ok {
+		fail()
+	}
 }
 
 // growStack enlarges the stack once, while it is shallow. asynq gives each task

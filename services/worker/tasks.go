@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
+	"unicode/utf8"
 
 	"github.com/hibiken/asynq"
 
@@ -14,12 +17,13 @@ import (
 // ErrUnknownType means that no handler is registered for a type.
 var ErrUnknownType = errors.New("unknown task type")
 
-// Tasks holds the handlers, which serve plain tasks and jobs alike. Register
-// them before the worker starts. The zero value is ready to use.
+// Tasks holds the handlers, which serve plain tasks and jobs alike. Registering
+// one after the start panics. The zero value is ready to use.
 type Tasks struct {
 	handlers   map[string]handler
 	mounted    []*asynq.ServeMux
 	middleware []asynq.MiddlewareFunc
+	sealed     atomic.Bool
 }
 
 type handler struct {
@@ -60,7 +64,20 @@ func (t *Tasks) HandleFunc(taskType string, fn func(context.Context, *asynq.Task
 	t.add(handler{label: taskType, Handler: asynq.HandlerFunc(fn)})
 }
 
+// Seal ends the time for registering. The app calls it when it starts.
+func (t *Tasks) Seal() { t.sealed.Store(true) }
+
+func (t *Tasks) mustBeOpen() {
+	if t.sealed.Load() {
+		panic("worker: handlers and middleware cannot be added after the start; add them in setup")
+	}
+}
+
 func (t *Tasks) add(h handler) {
+	t.mustBeOpen()
+	if !utf8.ValidString(h.label) || strings.Contains(h.label, "\x00") {
+		panic(fmt.Sprintf("worker: the task type %q is not plain text", h.label))
+	}
 	if _, taken := t.handlers[h.label]; taken || h.label == "" {
 		panic(fmt.Sprintf("worker: the task type %q is empty or already has a handler", h.label))
 	}
@@ -72,10 +89,17 @@ func (t *Tasks) add(h handler) {
 
 // Mount serves the types that have no handler of their own from an existing
 // mux, with its middleware and its matching by prefix.
-func (t *Tasks) Mount(mux *asynq.ServeMux) { t.mounted = append(t.mounted, mux) }
+func (t *Tasks) Mount(mux *asynq.ServeMux) {
+	t.mustBeOpen()
+	if mux == nil {
+		panic("worker: Mount needs a mux")
+	}
+	t.mounted = append(t.mounted, mux)
+}
 
 // Use wraps every handler in middleware, the first outermost.
 func (t *Tasks) Use(middleware ...asynq.MiddlewareFunc) {
+	t.mustBeOpen()
 	t.middleware = append(t.middleware, middleware...)
 }
 

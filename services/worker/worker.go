@@ -50,6 +50,7 @@ func (w *Worker) Progress() inflight.Progress { return w.running.Progress() }
 // Run implements [supervisor.Service].
 func (w *Worker) Run(ctx context.Context, ready func()) error {
 	w.Log.Info("worker starting", "concurrency", w.Concurrency, "queues", w.Queues.String())
+	handlers := w.Tasks.chain()
 	conn := w.Redis.NewClient(queue.Connections(len(w.Queues)))
 	defer conn.Close() // last: a live asynq server panics on a closed client
 	broker := queue.NewBroker(conn.Client, w.Queues, w.Concurrency, w.Log)
@@ -62,16 +63,15 @@ func (w *Worker) Run(ctx context.Context, ready func()) error {
 	w.draining = make(chan struct{})
 	base := context.WithValue(context.WithoutCancel(ctx), drainingKey{}, w.draining)
 	server := asynq.NewServerFromRedisClient(broker, asynq.Config{
-		Concurrency:       w.Concurrency,
-		Queues:            w.Queues,
-		BaseContext:       func() context.Context { growStack(0); return base },
-		RetryDelayFunc:    func(retried int, _ error, _ *asynq.Task) time.Duration { return Backoff(retried) },
-		TaskCheckInterval: 100 * time.Millisecond, // only for a version of asynq that the broker does not know
-		ShutdownTimeout:   50 * time.Millisecond,  // the waiting is over before Shutdown is called
-		Logger:            newAsynqLog(brokering, w.Log),
-		LogLevel:          asynq.WarnLevel,
+		Concurrency:     w.Concurrency,
+		Queues:          w.Queues,
+		BaseContext:     func() context.Context { return taskContext(base) },
+		RetryDelayFunc:  func(retried int, _ error, _ *asynq.Task) time.Duration { return Backoff(retried) },
+		ShutdownTimeout: 50 * time.Millisecond, // the waiting is over before Shutdown is called
+		Logger:          newAsynqLog(brokering, w.Log),
+		LogLevel:        asynq.WarnLevel,
 	})
-	p := &processor{Worker: w, broker: broker, handlers: w.Tasks.chain()}
+	p := &processor{Worker: w, broker: broker, handlers: handlers}
 	p.unknown.Interval = unknownDelay
 	if err := server.Start(p); err != nil {
 		return err

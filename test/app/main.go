@@ -3,12 +3,15 @@ package main
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"net/http"
 	"os"
 	"strconv"
 	"time"
 
 	"github.com/jmoiron/sqlx"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/app"
@@ -19,7 +22,13 @@ import (
 	"github.com/lastcall/lastcall/test/drill/ledger"
 )
 
-func main() { os.Exit(app.Main(setup)) }
+func main() {
+	code := app.Main(setup)
+	if os.Getenv("ENDING") == "after Main" {
+		slog.Info("Main has returned")
+	}
+	os.Exit(code)
+}
 
 func setup(a *app.App) error {
 	a.Router.Handle("/worker/ping", ping.Route(a.Queue, a.Guard)).Methods(http.MethodPost)
@@ -47,8 +56,15 @@ func setup(a *app.App) error {
 		}
 		api.Fail(w, r, err)
 	})
+	a.Router.HandleFunc("/blpop", func(w http.ResponseWriter, r *http.Request) {
+		client := a.Redis.WithTimeout(2 * time.Minute)
+		if err := client.Do(r.Context(), "BLPOP", "nothing", r.FormValue("seconds")).Err(); !errors.Is(err, redis.Nil) {
+			api.Fail(w, r, err)
+		}
+	})
 	worker.Handle(a.Tasks, "steps", steps)
 	forTheDrill(a)
+	forTheLog(a)
 	return nil
 }
 

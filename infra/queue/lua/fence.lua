@@ -2,4 +2,4 @@
 -- and not for a task that has since gone to another worker.
 local fenceToken, fenceKey = table.remove(ARGV), table.remove(ARGV)
 if redis.call("HGET", fenceKey, "owner") ~= fenceToken then return 0 end
-redis.call("HDEL", fenceKey, "owner", "crashes", "postponed_since")
+redis.call("HDEL", fenceKey, "owner", "pending_since", "crashes", "postponed_since")

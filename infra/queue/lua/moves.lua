@@ -1,7 +1,7 @@
 -- The moves out of the active state, which the scripts below share.
 
 local function deactivate(prefix, id)
-  redis.call("HDEL", prefix .. "t:" .. id, "owner")
+  redis.call("HDEL", prefix .. "t:" .. id, "owner", "pending_since")
   redis.call("ZREM", prefix .. "lease", id)
   redis.call("LREM", prefix .. "active", 0, id)
 end

@@ -30,7 +30,10 @@ end
 local function audit(prefix)
   for _, id in ipairs(redis.call("LRANGE", prefix .. "active", 0, -1)) do
     local expiry = tonumber(redis.call("ZSCORE", prefix .. "lease", id))
-    if not expiry or expiry > now + LEASE + 2 then redis.call("ZADD", prefix .. "lease", now + LEASE - 2 * GRACE, id) end
+    if not expiry or expiry > now + LEASE + 2 then
+      redis.call("ZREM", prefix .. "lease", id) -- first, for a Redis that is full
+      redis.call("ZADD", prefix .. "lease", now + LEASE - 2 * GRACE, id)
+    end
   end
 end
 

@@ -2,15 +2,17 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"time"
 
-	"github.com/jmoiron/sqlx"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/redis/go-redis/v9"
 
+	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/worker"
 )
@@ -18,15 +20,16 @@ import (
 // Metrics counts what the API and the worker do. /metrics also has all that is
 // in Prometheus's default registry, so an application's own metrics appear.
 type Metrics struct {
-	registry        *prometheus.Registry
-	requests, tasks *prometheus.HistogramVec
-	redis           *redis.Client
+	registry                *prometheus.Registry
+	requests, tasks         *prometheus.HistogramVec
+	redis                   redis.Client
+	pingDatabase, pingRedis func(context.Context) error
 }
 
 // NewMetrics returns the metrics of a process with these pools.
-func NewMetrics(db, own *sqlx.DB, rdb *redis.Client) *Metrics {
+func NewMetrics(pg *postgres.Pool, rdb *redis.Pool) *Metrics {
 	m := &Metrics{
-		registry: prometheus.NewRegistry(), redis: rdb,
+		registry: prometheus.NewRegistry(), redis: rdb.App, pingDatabase: pg.Ping, pingRedis: rdb.Ping,
 		requests: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "lastcall_request_duration_seconds", Help: "HTTP requests, by route template.",
 			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10},
@@ -36,8 +39,16 @@ func NewMetrics(db, own *sqlx.DB, rdb *redis.Client) *Metrics {
 			Buckets: []float64{.001, .01, .1, 1, 5, 30, 120, 600},
 		}, []string{"type", "outcome"}),
 	}
-	m.registry.MustRegister(m.requests, m.tasks, collectors.NewDBStatsCollector(db.DB, "app"), collectors.NewDBStatsCollector(own.DB, "lastcall"))
+	m.registry.MustRegister(m.requests, m.tasks, collectors.NewDBStatsCollector(pg.DB.DB, "app"), collectors.NewDBStatsCollector(pg.Own.DB, "lastcall"))
 	return m
+}
+
+// CountDroppedLines adds the metric of the log's lost lines.
+func (m *Metrics) CountDroppedLines(output *logging.Output) {
+	m.registry.MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name: "lastcall_log_lines_dropped_total",
+		Help: "Lines of the log that its reader did not take in time.",
+	}, func() float64 { return float64(output.Dropped()) }))
 }
 
 // Request is an [api.Server]'s Observe.
@@ -52,14 +63,14 @@ func (m *Metrics) Task(taskType string, outcome worker.Outcome, took time.Durati
 
 func (m *Metrics) gatherer(s Sources) prometheus.Gatherer {
 	state := prometheus.NewRegistry()
-	state.MustRegister(collector{s, m.redis})
+	state.MustRegister(collector{s, m})
 	return prometheus.Gatherers{prometheus.DefaultGatherer, m.registry, state}
 }
 
 // A collector reads the state of things when it is scraped.
 type collector struct {
 	Sources
-	redis *redis.Client
+	*Metrics
 }
 
 // A sink takes one sample, with its labels as names and values in turn.
@@ -85,17 +96,17 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		put(counter, "service_restarts_total", "Restarts of a service.", float64(s.Restarts), "service", s.Path)
 	}
 	pool := c.redis.PoolStats()
-	put(gauge, "redis_connections", "Connections in the shared Redis pool.", float64(pool.TotalConns))
+	put(gauge, "redis_connections", "Connections in the application's Redis pool.", float64(pool.TotalConns))
 	put(counter, "redis_pool_timeouts_total", "Calls that got no Redis connection in time.", float64(pool.Timeouts))
 
 	ctx, cancel := context.WithTimeout(context.Background(), c.Timeout)
 	defer cancel()
 	up := func(server string, err error) {
-		put(gauge, "server_up", "Whether a server answered this scrape.", oneIf(err == nil), "server", server)
+		put(gauge, "server_up", "Whether a server answered this scrape, and takes writes.", oneIf(err == nil), "server", server)
 	}
 	var both sync.WaitGroup
-	both.Go(func() { up("redis", c.queues(ctx, put)) })
-	up("database", c.drains(ctx, put))
+	both.Go(func() { up("redis", errors.Join(c.queues(ctx, put), c.pingRedis(ctx))) })
+	up("database", errors.Join(c.drains(ctx, put), c.pingDatabase(ctx)))
 	both.Wait()
 }
 

@@ -1,0 +1,121 @@
+package app
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/internal/migrate"
+	"github.com/lastcall/lastcall/services/scheduler"
+	"github.com/lastcall/lastcall/supervisor"
+	"github.com/lastcall/lastcall/supervisor/defend"
+)
+
+// reserved are the names that no service of the program may have.
+var reserved = strings.Fields(
+	"all api worker scheduler jobs admin history migrations redis database redis-server postgres-server")
+
+// declare runs setup, and finds the mistakes in what it declared.
+func (a *App) declare(setup Setup) error {
+	a.opened = a.Config
+	tasks := a.Tasks
+	if err := defend.Error(setup(a)); err != nil {
+		return err
+	}
+	if a.Tasks != tasks {
+		return errors.New("setup replaced a.Tasks; add handlers to the one that it was given")
+	}
+	return a.check()
+}
+
+// seal ends the time for declaring. A program with its own main loop may have
+// gone on after New, so it checks again.
+func (a *App) seal() error {
+	a.sealed.Store(true)
+	a.Tasks.Seal()
+	return errors.Join(a.check(), queue.CheckAsynq())
+}
+
+func (a *App) mustBeDeclaring(method string) {
+	if a.sealed.Load() {
+		panic("app: " + method + " was called after the start, when it can have no effect; call it in setup")
+	}
+}
+
+func (a *App) check() error {
+	var migrationsErr, schedulesErr error
+	a.migrator, migrationsErr = migrate.New(a.postgres.Own, a.Migrations, a.Log)
+	a.scheduler, schedulesErr = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
+	a.Queue.ListQueues(a.Config.WorkerQueues.Names())
+	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr, a.checkServices())
+}
+
+// checkConfig holds a setting that setup changed to the rules for all settings,
+// and refuses one that has been acted on already.
+func (a *App) checkConfig() error {
+	var mistakes []error
+	changed := false
+	before := reflect.ValueOf(a.opened)
+	for field, value := range reflect.ValueOf(a.Config).Fields() {
+		if reflect.DeepEqual(value.Interface(), before.FieldByIndex(field.Index).Interface()) {
+			continue
+		}
+		changed = true
+		if variable := field.Tag.Get("envconfig"); isUsedBeforeSetup(variable) {
+			mistakes = append(mistakes, fmt.Errorf(
+				"setup changed a.Config.%s, which is in use before setup runs; set %s instead", field.Name, variable))
+		}
+	}
+	if changed {
+		mistakes = append(mistakes, a.Config.Settle())
+	}
+	return errors.Join(mistakes...)
+}
+
+func isUsedBeforeSetup(variable string) bool {
+	prefixes := []string{"APP_ENV", "API_TOKEN", "DATA_DIR", "DATABASE_", "HEALTH_CHECK_", "LOG_", "REDIS_"}
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
+}
+
+func (a *App) checkServices() error {
+	var mistakes []error
+	taken := slices.Clone(reserved)
+	for _, child := range a.services {
+		name := strings.ToLower(child.Name)
+		if name == "" || slices.Contains(taken, name) || strings.ContainsAny(name, ",/ ") || !hasService(child) {
+			mistakes = append(mistakes, fmt.Errorf(
+				"service %q: it needs a Service, and a name of its own with no comma, slash or space", child.Name))
+		}
+		taken = append(taken, name)
+	}
+	known := a.selectable()
+	for _, name := range a.Config.Services {
+		if !slices.ContainsFunc(known, func(service string) bool { return strings.EqualFold(service, name) }) {
+			mistakes = append(mistakes, fmt.Errorf(
+				"SERVICES: unknown service %q; the known ones are %s", name, strings.Join(known, ", ")))
+		}
+	}
+	return errors.Join(mistakes...)
+}
+
+func hasService(child supervisor.Child) bool {
+	switch service := child.Service.(type) {
+	case *supervisor.Supervisor:
+		return service != nil
+	case supervisor.Func:
+		return service != nil
+	}
+	return child.Service != nil
+}
+
+// selectable lists the names that SERVICES may hold.
+func (a *App) selectable() []string {
+	names := []string{"api", "worker"}
+	for _, child := range a.services {
+		names = append(names, child.Name)
+	}
+	return names
+}
