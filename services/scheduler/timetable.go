@@ -4,79 +4,96 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math/bits"
+	"slices"
 	"strings"
 	"time"
 	_ "time/tzdata" // a container often has no zone files
-
-	"github.com/robfig/cron/v3"
 )
 
 // A timetable returns the first tick after a time, or zero if there is none.
 type timetable func(time.Time) time.Time
 
-var parser = cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor)
-
+// parse reads a spec. A zone at its start, as TZ=name or CRON_TZ=name, wins over zone.
 func parse(spec, zone string) (timetable, error) {
-	spec = strings.TrimSpace(spec)
-	if prefix, rest, _ := strings.Cut(spec, " "); strings.HasPrefix(strings.TrimPrefix(prefix, "CRON_"), "TZ=") {
-		_, zone, _ = strings.Cut(prefix, "=")
-		spec = strings.TrimSpace(rest)
+	words := strings.Fields(spec)
+	if len(words) > 0 && strings.HasPrefix(strings.TrimPrefix(words[0], "CRON_"), "TZ=") {
+		_, zone, _ = strings.Cut(words[0], "=")
+		words = words[1:]
 	}
 	loc, err := time.LoadLocation(cmp.Or(zone, "UTC"))
 	if err != nil {
 		return nil, err
 	}
-	if text, ok := strings.CutPrefix(spec, "@every "); ok {
-		every, err := time.ParseDuration(strings.TrimSpace(text))
-		if err != nil || every < time.Second {
-			return nil, errors.New("@every needs a duration of 1s or more")
-		}
-		// Counted from a fixed time, and not from the start, so that replicas agree.
-		return func(t time.Time) time.Time { return t.Truncate(every).Add(every) }, nil
+	if len(words) > 0 && strings.EqualFold(words[0], "@every") {
+		return parseEvery(strings.Join(words[1:], " "))
 	}
-
-	if strings.Contains(spec, "=") { // cron panics on a zone that no spec follows
-		return nil, errors.New("not a cron spec")
+	c, err := parseCalendar(strings.Join(words, " "))
+	if err != nil {
+		return nil, err
 	}
-	parsed, err := parser.Parse(spec)
-	fields, ok := parsed.(*cron.SpecSchedule)
-	if !ok {
-		return nil, fmt.Errorf("not a cron spec: %w", err)
-	}
-	next := timetable(fields.Next)
-	if fields.Location = loc; bits.OnesCount64(fields.Hour<<1) < 24 { // the top bit marks a star
-		fields.Location, next = time.UTC, byWallClock(fields.Next, loc)
-	}
-	if next(time.Now()).IsZero() {
-		return nil, errors.New("it never comes due")
-	}
-	return next, nil
+	return zonedCalendar{c, loc}.nextTick, nil
 }
 
-// byWallClock gives each time of day one tick. Left to itself, cron skips a
-// time that daylight saving removes, and fires twice for one that it repeats.
-func byWallClock(next timetable, loc *time.Location) timetable {
-	return func(after time.Time) time.Time {
-		for wall := next(after.Add(offset(after, loc)).UTC()); !wall.IsZero(); wall = next(wall) {
-			if tick := firstShowing(wall, loc); tick.After(after) {
-				return tick
+func parseEvery(text string) (timetable, error) {
+	every, err := time.ParseDuration(text)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a duration such as 90s, 10m or 1h30m; "+
+			"the largest unit is h, so a day is 24h and a week 168h", text)
+	}
+	if every < time.Second {
+		return nil, errors.New("@every needs a duration of 1s or more")
+	}
+	// Counted from a fixed time, and not from the start, so that replicas agree.
+	return func(t time.Time) time.Time { return startOfNext(every, t) }, nil
+}
+
+// A zonedCalendar is a calendar on the clocks of one zone, which may skip a reading or repeat it.
+type zonedCalendar struct {
+	calendar
+	loc *time.Location
+}
+
+// changeMargin is no less than any zone's offset, and less than half the time between two changes of its clocks.
+const changeMargin = 24 * time.Hour
+
+func (z zonedCalendar) nextTick(after time.Time) (earliest time.Time) {
+	// If the clocks are about to go back, readings that have passed come again.
+	lowestOffset := min(offset(after, z.loc), offset(after.Add(changeMargin), z.loc))
+	for wall := z.next(after.UTC().Add(lowestOffset)); !wall.IsZero(); wall = z.next(wall) {
+		ticks := z.ticks(wall)
+		for _, tick := range ticks {
+			if tick.After(after) && (earliest.IsZero() || tick.Before(earliest)) {
+				earliest = tick
 			}
 		}
-		return time.Time{}
-	}
-}
-
-// firstShowing is when the clocks of loc first show wall, or jump over it.
-func firstShowing(wall time.Time, loc *time.Location) time.Time {
-	before, after := offset(wall.Add(-24*time.Hour), loc), offset(wall.Add(24*time.Hour), loc)
-	for _, o := range []time.Duration{before, after} {
-		if t := wall.Add(-o); offset(t, loc) == o {
-			return t
+		if len(ticks) > 0 && ticks[0].After(after) {
+			break // no later reading has an earlier tick
 		}
 	}
-	jump, _ := wall.Add(-before).In(loc).ZoneBounds()
-	return jump
+	return earliest
+}
+
+// ticks returns the ticks of one reading, in order. A calendar that has every
+// hour keeps its pace through a change of clocks, and ticks whenever they show
+// the reading. Any other ticks once: when they first show it, or jump over it.
+func (z zonedCalendar) ticks(wall time.Time) []time.Time {
+	before := offset(wall.Add(-changeMargin), z.loc)
+	after := offset(wall.Add(changeMargin), z.loc)
+	var showings []time.Time
+	for _, candidate := range slices.Compact([]time.Duration{before, after}) {
+		if t := wall.Add(-candidate); offset(t, z.loc) == candidate {
+			showings = append(showings, t)
+		}
+	}
+	switch {
+	case z.hasEveryHour():
+		return showings
+	case len(showings) > 0:
+		return showings[:1]
+	default:
+		jump, _ := wall.Add(-before).In(z.loc).ZoneBounds()
+		return []time.Time{jump}
+	}
 }
 
 func offset(t time.Time, loc *time.Location) time.Duration {
