@@ -12,6 +12,8 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/bin/lastcall /lastcall
 USER 65532:65532
 ENV APP_ENV=production ADMIN_ADDR=:8081
+# Fits the drain into the 10 s of `docker stop`, unless Kubernetes, ECS or another launcher shows itself.
+ENV container=docker
 EXPOSE 8080
 HEALTHCHECK CMD ["/lastcall", "health"]
 # No shell: the binary is PID 1, and gets the signal.

@@ -91,18 +91,6 @@ func (c Config) Addr() string { return net.JoinHostPort(c.Host, strconv.Itoa(c.P
 // HasRedis reports whether a Redis server is configured.
 func (c Config) HasRedis() bool { return c.RedisURL != "" || c.RedisAddr != "" }
 
-// closingTime is the part of the grace period that is kept for handing work
-// back and closing up.
-const closingTime = 2 * time.Second
-
-// Fit shortens a stop timeout so that it ends within the grace period.
-func (c Config) Fit(timeout time.Duration) time.Duration {
-	if c.ShutdownGracePeriod == 0 {
-		return timeout
-	}
-	return min(timeout, c.ShutdownGracePeriod-closingTime)
-}
-
 // IsLoopback reports whether host names this machine and no other.
 func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()

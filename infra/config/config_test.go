@@ -18,16 +18,17 @@ func load(t *testing.T, dotenv string, vars ...string) (config.Config, error) {
 	if err := os.WriteFile(".env", []byte(dotenv), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	set := func(pairs []string) {
-		os.Clearenv()
-		for _, pair := range pairs {
-			name, value, _ := strings.Cut(pair, "=")
-			os.Setenv(name, value)
-		}
-	}
-	defer set(os.Environ())
-	set(vars)
+	defer replaceEnvironment(os.Environ())
+	replaceEnvironment(vars)
 	return config.Load()
+}
+
+func replaceEnvironment(pairs []string) {
+	os.Clearenv()
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(pair, "=")
+		os.Setenv(name, value)
+	}
 }
 
 const servers = "DATABASE_URL=postgres://db/app\nREDIS_ADDR=redis:6379\n"
@@ -61,7 +62,10 @@ func TestInferredSettings(t *testing.T) {
 }
 
 func TestDevelopmentIsNeverInferredWhenDeployed(t *testing.T) {
-	for _, sign := range []string{"KUBERNETES_SERVICE_HOST=k", "DYNO=web.1", "NOTIFY_SOCKET=/run/n", "APP_HOST=0.0.0.0"} {
+	for _, sign := range []string{
+		"KUBERNETES_SERVICE_HOST=k", "DYNO=web.1", "NOTIFY_SOCKET=/run/n", "APP_HOST=0.0.0.0",
+		"K_SERVICE=s", "FLY_MACHINE_ID=m", "AWS_EXECUTION_ENV=AWS_ECS_FARGATE",
+	} {
 		if _, err := load(t, "", sign); err == nil || !strings.Contains(err.Error(), "DATABASE_URL: is required") {
 			t.Errorf("%s: %v", sign, err)
 		}

@@ -5,80 +5,131 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"regexp"
 	"strings"
+	"sync"
 
-	"github.com/joho/godotenv"
+	"github.com/mfridman/interpolate"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// loadDotenv sets the variables in a file that the environment leaves unset.
-func loadDotenv(path string) error {
-	raw, err := os.ReadFile(path) //nolint:gosec // the user's own file
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+const dotenvFile = ".env"
+
+// A definition is what .env gives a variable.
+type definition struct {
+	value string
+
+	// flaw is why value is unlikely to be what its author meant. Other programs
+	// share the file, so a flaw is a mistake only in a variable that is read.
+	flaw error
+}
+
+type definitions map[string]definition
+
+// fromDotenv holds the definitions that went into the environment.
+var fromDotenv struct {
+	sync.Mutex
+	definitions
+}
+
+// loadDotenv sets the variables in .env that the environment leaves unset.
+func loadDotenv() error {
+	fromDotenv.Lock()
+	defer fromDotenv.Unlock()
+	fromDotenv.definitions = definitions{}
+
+	defined, err := readDotenv()
+	if err != nil {
 		return err
 	}
-	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(raw))
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text) + "\n"
-	text = comment.ReplaceAllString(text, "$1")
-	vars, err := godotenv.Unmarshal(placeholders(text) + text)
-	if err != nil { // its message quotes the rest of the file, secrets and all
-		return fmt.Errorf("%s: line %d is not NAME=value, or its quote is not closed", path, firstBadLine(text))
-	}
-	for name, value := range vars {
-		if value == "\x00"+name+"\x00" {
-			continue
-		}
-		parts := strings.Split(value, "\x00")
-		for i := 1; i < len(parts); i += 2 {
-			var ok bool
-			if parts[i], ok = os.LookupEnv(parts[i]); !ok && !isSet(name) {
-				return fmt.Errorf("%s: %s refers to a variable that is not set; to keep a $, put the value in single quotes", path, name)
-			}
-		}
-		value = strings.Join(parts, "")
+	for name, d := range defined {
 		names := []string{name}
-		if _, both := vars[strings.ToUpper(name)]; !both {
+		if _, both := defined[strings.ToUpper(name)]; !both {
 			names = append(names, strings.ToUpper(name))
 		}
 		for _, name := range names {
-			if !isSet(name) && os.Setenv(name, value) != nil {
-				return fmt.Errorf("%s: a variable has no name, or holds a NUL character", path)
+			if isSet(name) {
+				continue
 			}
+			if err := os.Setenv(name, d.value); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			fromDotenv.definitions[name] = d
 		}
 	}
 	return nil
 }
 
-var (
-	// godotenv takes the comment in "NAME= # text" for the value.
-	comment   = regexp.MustCompile(`(?m)^([ \t]*(?:export[ \t]+)?[\w.]+[ \t]*=(?:[ \t]*[^\s"'#].*?)??)[ \t]+#.*$`)
-	reference = regexp.MustCompile(`\$[{(]?([A-Z0-9_]+)`)
-)
-
-// placeholders defines each $NAME in text as its name between NULs. godotenv
-// expands only what the file defines, and the rest to nothing.
-func placeholders(text string) (lines string) {
-	for _, m := range reference.FindAllStringSubmatch(text, -1) {
-		lines += m[1] + "='\x00" + m[1] + "\x00'\n"
+// getenv returns a variable without the space around it, or the flaw that it has in .env.
+func getenv(name string) (string, error) {
+	fromDotenv.Lock()
+	defer fromDotenv.Unlock()
+	value := os.Getenv(name)
+	if d := fromDotenv.definitions[name]; d.flaw != nil && d.value == value {
+		return "", d.flaw
 	}
-	return lines
+	return strings.TrimSpace(value), nil
 }
 
-// firstBadLine finds the line from which the text no longer parses. A quoted
-// value may span lines, so a line is bad only if nothing after it mends it.
-func firstBadLine(text string) int {
-	lines, good := strings.SplitAfter(text, "\n"), 0
-	for end := 1; end <= len(lines) && end-good < 200; end++ {
-		if _, err := godotenv.Unmarshal(strings.Join(lines[good:end], "")); err == nil {
-			good = end
-		}
+func readDotenv() (definitions, error) {
+	raw, err := os.ReadFile(dotenvFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	return good + 1
+	if err != nil {
+		return nil, err
+	}
+	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dotenvFile, err)
+	}
+	assignments, err := splitAssignments(text)
+	if err != nil {
+		return nil, err
+	}
+	defined := definitions{}
+	for _, a := range assignments {
+		defined[a.name] = defined.expand(a)
+	}
+	return defined, nil
+}
+
+// expand resolves the references in an assignment. It drops the library's
+// errors, as they quote the value.
+func (earlier definitions) expand(a assignment) definition {
+	var d definition
+	env := interpolate.LookupFunc(func(name string) (string, bool) {
+		referent, ok := earlier.lookup(name)
+		if referent.flaw != nil {
+			d.flaw = referent.flaw
+		}
+		return referent.value, ok
+	})
+
+	value, err := interpolate.Expand(a.template, env, interpolate.WithNoUnset())
+	if _, unset := errors.AsType[*interpolate.UnsetVariableError](err); unset {
+		value, _ = interpolate.Expand(a.template, env) // what a shell would give other programs
+		d.flaw = mistakeAt(a.line, "refers to a variable that is not set; "+
+			"give it a default, as in ${NAME:-}, or to keep the $, put the value in single quotes")
+	} else if err != nil {
+		d.flaw = mistakeAt(a.line, "has a ${ that is not of the form ${NAME} or ${NAME:-default}; "+
+			"to keep the $, put the value in single quotes")
+	}
+	d.value = strings.ReplaceAll(value, plainBackslash, `\`)
+	return d
+}
+
+// lookup prefers an earlier line to the environment, unless that line is empty or flawed.
+func (earlier definitions) lookup(name string) (definition, bool) {
+	d, defined := earlier[name]
+	value, inEnvironment := os.LookupEnv(name)
+	unusable := d.value == "" || d.flaw != nil
+	if !defined || unusable && isSet(name) {
+		return definition{value: value}, inEnvironment
+	}
+	return d, true
+}
+
+func mistakeAt(line int, what string) error {
+	return fmt.Errorf("line %d of %s %s", line, dotenvFile, what)
 }

@@ -10,15 +10,14 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // Load reads the environment, then .env in the working directory, whose
 // variables it adds to the environment. Its error lists every mistake.
 func Load() (Config, error) {
-	dotenvErr := loadDotenv(".env")
+	dotenvErr := loadDotenv()
 	// Kubernetes sets APP_PORT=tcp://... in the namespace of a service "app".
-	if !isSet("APP_PORT") || strings.HasPrefix(os.Getenv("APP_PORT"), "tcp://") {
+	if strings.HasPrefix(os.Getenv("APP_PORT"), "tcp://") {
 		_ = os.Unsetenv("APP_PORT")
 	}
 	c := Defaults()
@@ -30,23 +29,19 @@ func Load() (Config, error) {
 		readErr = errors.Join(readErr, Read(&fallback))
 		c.Port = int(fallback.Port)
 	}
-	c.infer()
+	launcher := findLauncher()
+	c.infer(launcher)
 	if err := errors.Join(dotenvErr, readErr, c.validate()); err != nil {
 		return c, err
 	}
-	c.WorkerShutdownTimeout = c.Fit(c.WorkerShutdownTimeout)
-	if c.Fit(c.ShutdownDelay+c.APIShutdownTimeout) < c.ShutdownDelay+c.APIShutdownTimeout {
-		room := c.Fit(c.ShutdownGracePeriod)
-		c.ShutdownDelay = min(c.ShutdownDelay, max(room/2, room-c.APIShutdownTimeout))
-		c.APIShutdownTimeout = room - c.ShutdownDelay
-	}
+	c.fitDrain(launcher)
 	return c, nil
 }
 
 func isSet(name string) bool { return strings.TrimSpace(os.Getenv(name)) != "" }
 
 // infer fills in the defaults that depend on where the program runs.
-func (c *Config) infer() {
+func (c *Config) infer(launcher launcher) {
 	c.Services = tidy(strings.Split(strings.ToLower(strings.Join(c.Services, ",")), ","))
 	if slices.Equal(c.Services, []string{"all"}) {
 		c.Services = nil
@@ -55,8 +50,7 @@ func (c *Config) infer() {
 	c.Env, c.LogFormat = strings.ToLower(c.Env), strings.ToLower(c.LogFormat)
 	c.Host = strings.Trim(c.Host, "[]")
 
-	kubernetes, heroku := isSet("KUBERNETES_SERVICE_HOST"), isSet("DYNO")
-	deployed := kubernetes || heroku || isSet("NOTIFY_SOCKET") || c.Host != "" && !IsLoopback(c.Host)
+	deployed := launcher.deploys || isSet("NOTIFY_SOCKET") || c.Host != "" && !IsLoopback(c.Host)
 	if c.Env == "" {
 		c.Env = Production
 		if !deployed && c.DatabaseURL == "" && !c.HasRedis() {
@@ -73,12 +67,8 @@ func (c *Config) infer() {
 	if strings.EqualFold(c.AdminAddr, "off") {
 		c.AdminAddr = ""
 	}
-	if kubernetes && !isSet("SHUTDOWN_DELAY") {
-		c.ShutdownDelay = 5 * time.Second
-	}
-	chosen := isSet("API_SHUTDOWN_TIMEOUT") || isSet("WORKER_SHUTDOWN_TIMEOUT")
-	if !isSet("SHUTDOWN_GRACE_PERIOD") && (heroku || kubernetes && !chosen) {
-		c.ShutdownGracePeriod = 30 * time.Second
+	if !isSet("SHUTDOWN_DELAY") {
+		c.ShutdownDelay = launcher.delay
 	}
 }
 

@@ -1,15 +1,13 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
 	"reflect"
-	"regexp"
+	"slices"
+	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/kelseyhightower/envconfig"
 )
@@ -23,69 +21,109 @@ func Read(spec any) error {
 	if target.Kind() != reflect.Pointer || target.Elem().Kind() != reflect.Struct {
 		return fmt.Errorf("settings must be a pointer to a struct, not %T", spec)
 	}
-	tidying.Lock()
-	defer tidying.Unlock()
+	return readStruct(target.Elem(), "", nil)
+}
+
+// readStruct goes field by field, as envconfig stops at a first mistake and
+// passes over an embedded struct whose type is not exported.
+func readStruct(target reflect.Value, prefix string, enclosing []reflect.Type) error {
+	if slices.Contains(enclosing, target.Type()) {
+		return fmt.Errorf(`settings cannot hold a %s within itself; tag that field ignored:"true"`, target.Type())
+	}
+	enclosing = append(enclosing, target.Type())
+
 	var mistakes []error
-	for field, value := range target.Elem().Fields() {
-		if field.IsExported() {
-			mistakes = append(mistakes, readField(field, value))
+	for field, value := range target.Fields() {
+		if isSetting(field) {
+			mistakes = append(mistakes, readField(field, value, prefix, enclosing))
 		}
 	}
 	return errors.Join(mistakes...)
 }
 
-// tidying guards the environment, which is rewritten so that envconfig reads it well.
-var tidying sync.Mutex
-
-var leadingZeros = regexp.MustCompile(`^0+(\d+)$`)
-
-// readField gives envconfig one field at a time, as it stops at a first error.
-func readField(field reflect.StructField, value reflect.Value) error {
-	alone := reflect.New(reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: field.Type, Tag: field.Tag}}))
-	alone.Elem().Field(0).Set(value)
-
-	var names strings.Builder
-	if err := envconfig.Usagef("", alone.Interface(), &names, "{{range .}}{{usage_key .}} {{end}}"); err != nil {
-		return err
+func readField(field reflect.StructField, value reflect.Value, prefix string, enclosing []reflect.Type) error {
+	switch {
+	case !isGroup(field.Type):
+		return readVariable(variableName(field, prefix), field.Tag, value)
+	case !field.IsExported() && value.Kind() == reflect.Pointer && value.IsNil():
+		return fmt.Errorf("settings cannot embed a nil %s, whose type is not exported; embed it by value", field.Type)
+	case field.Anonymous:
+		return readStruct(allocate(value), prefix, enclosing)
+	default:
+		return readStruct(allocate(value), variableName(field, prefix), enclosing)
 	}
-	for name := range strings.FieldsSeq(names.String()) {
-		text := strings.TrimSpace(os.Getenv(name))
-		if value.CanInt() || value.CanUint() {
-			text = leadingZeros.ReplaceAllString(text, "$1") // envconfig reads 010 as 8
-		}
-		if value.Kind() == reflect.Bool {
-			text = strings.ToLower(text)
-		}
-		if text == "" {
-			_ = os.Unsetenv(name)
-		} else {
-			_ = os.Setenv(name, text) // it came from the environment, so it fits there
-		}
-	}
-
-	err := envconfig.Process("", alone.Interface())
-	if bad, ok := errors.AsType[*envconfig.ParseError](err); ok {
-		return fmt.Errorf("%s: must be %s", bad.KeyName, expected(value))
-	}
-	value.Set(alone.Elem().Field(0))
-	return err
 }
 
-func expected(value reflect.Value) string {
-	switch value.Interface().(type) {
-	case time.Duration:
-		return "a duration with its unit, such as 30s"
-	case slog.Level:
-		return "debug, info, warn or error"
-	case Queues:
-		return "distinct queues with weights from 1 to 1000, such as critical:6,default:3"
-	case bool:
-		return "true or false"
-	case uint16:
-		return "a whole number from 0 to 65535"
-	case int, int64:
-		return "a whole number"
-	default:
-		return "a valid " + value.Type().String()
+func readVariable(name string, tag reflect.StructTag, value reflect.Value) error {
+	// In a nested struct, envconfig falls back from the name with its prefix to the one in the tag.
+	tagged := strings.ToUpper(tag.Get("envconfig"))
+	text, err := getenv(name)
+	if text == "" && err == nil && tagged != "" {
+		name = tagged
+		text, err = getenv(name)
 	}
+	if err == nil {
+		err = assign(cmp.Or(text, tag.Get("default")), isTrue(tag.Get("required")), value)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func assign(text string, required bool, value reflect.Value) error {
+	if text != "" {
+		return decode(text, allocate(value))
+	}
+	if required {
+		return errors.New("is required")
+	}
+	if pointee(value.Type()).Kind() == reflect.Struct {
+		allocate(value) // envconfig leaves no pointer to a struct nil
+	}
+	return nil
+}
+
+// variableName asks envconfig what it calls a field.
+func variableName(field reflect.StructField, prefix string) string {
+	alone := reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: reflect.TypeFor[string](), Tag: field.Tag}})
+	const format = "{{range .}}{{usage_key .}}{{end}}"
+	var name strings.Builder
+	_ = envconfig.Usagef(prefix, reflect.New(alone).Interface(), &name, format) // the struct and the format are valid
+	return name.String()
+}
+
+func isSetting(field reflect.StructField) bool {
+	if isTrue(field.Tag.Get("ignored")) {
+		return false
+	}
+	return field.IsExported() || field.Anonymous && isGroup(field.Type)
+}
+
+// isGroup reports whether t is a struct of settings, and not the type of one.
+func isGroup(t reflect.Type) bool {
+	return pointee(t).Kind() == reflect.Struct && !hasDecoder(pointee(t))
+}
+
+func isTrue(text string) bool {
+	value, _ := strconv.ParseBool(text)
+	return value
+}
+
+func pointee(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t
+}
+
+// allocate follows pointers to their value, and makes one where there is none.
+func allocate(value reflect.Value) reflect.Value {
+	for value.Kind() == reflect.Pointer {
+		if value.IsNil() {
+			value.Set(reflect.New(value.Type().Elem()))
+		}
+		value = value.Elem()
+	}
+	return value
 }

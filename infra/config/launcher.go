@@ -1,0 +1,88 @@
+package config
+
+import (
+	"os"
+	"strings"
+	"time"
+)
+
+// A launcher is what starts the process, and kills it if it is slow to stop.
+// The zero launcher is an unknown one, which may wait for ever.
+type launcher struct {
+	grace   time.Duration // from its signal to its kill, unless it is told otherwise
+	fixed   bool          // it cannot be told otherwise
+	delay   time.Duration // how long it may still send requests after its signal
+	deploys bool          // it is not where people develop
+}
+
+// findLauncher goes by the variables that launchers set. The order matters:
+// Knative sets K_SERVICE under Kubernetes, and any of them may run an image
+// that sets container.
+func findLauncher() launcher {
+	const routingDelay = 5 * time.Second
+	kubernetes := isSet("KUBERNETES_SERVICE_HOST")
+	switch {
+	case isSet("DYNO"): // Heroku
+		heroku := launcher{grace: 30 * time.Second, fixed: true, deploys: true}
+		if kubernetes {
+			heroku.delay = routingDelay
+		}
+		return heroku
+	case kubernetes:
+		return launcher{grace: 30 * time.Second, delay: routingDelay, deploys: true}
+	case isSet("K_SERVICE"), isSet("CLOUD_RUN_JOB"), isSet("CLOUD_RUN_WORKER_POOL"): // Cloud Run
+		return launcher{grace: 10 * time.Second, fixed: true, deploys: true}
+	case isSet("ECS_CONTAINER_METADATA_URI_V4"), strings.HasPrefix(os.Getenv("AWS_EXECUTION_ENV"), "AWS_ECS_"):
+		return launcher{grace: 30 * time.Second, deploys: true}
+	case isSet("FLY_MACHINE_ID"):
+		return launcher{grace: 5 * time.Second, deploys: true}
+	case os.Getenv("container") == "docker", os.Getenv("container") == "podman":
+		return launcher{grace: 10 * time.Second}
+	default:
+		return launcher{}
+	}
+}
+
+// closingTime is the part of the grace period that is kept for handing work
+// back and closing up.
+const closingTime = 2 * time.Second
+
+// Fit shortens a stop timeout so that it ends within the grace period.
+func (c Config) Fit(timeout time.Duration) time.Duration {
+	if c.ShutdownGracePeriod == 0 {
+		return timeout
+	}
+	return min(timeout, c.ShutdownGracePeriod-closingTime)
+}
+
+// fitDrain settles the grace period, and shortens the timeouts to end within it.
+//
+// Where the grace period is only the launcher's default, a timeout that the user
+// set stands: the launcher may have been told to wait for it. That says nothing
+// of the other timeout, which may be that of another deployment.
+func (c *Config) fitDrain(l launcher) {
+	stated := isSet("SHUTDOWN_GRACE_PERIOD")
+	if !stated {
+		c.ShutdownGracePeriod = l.grace
+	}
+	if c.ShutdownGracePeriod == 0 {
+		return
+	}
+
+	certain := stated || l.fixed
+	if certain || !isSet("WORKER_SHUTDOWN_TIMEOUT") {
+		c.WorkerShutdownTimeout = c.Fit(c.WorkerShutdownTimeout)
+	}
+	if certain || !isSet("API_SHUTDOWN_TIMEOUT") {
+		c.fitAPI()
+	}
+	longest := max(c.WorkerShutdownTimeout, c.ShutdownDelay+c.APIShutdownTimeout)
+	c.ShutdownGracePeriod = max(c.ShutdownGracePeriod, longest+closingTime)
+}
+
+// fitAPI has the delay give way first, down to half of the time.
+func (c *Config) fitAPI() {
+	room := c.ShutdownGracePeriod - closingTime
+	c.ShutdownDelay = min(c.ShutdownDelay, max(room/2, room-c.APIShutdownTimeout))
+	c.APIShutdownTimeout = min(c.APIShutdownTimeout, room-c.ShutdownDelay)
+}
