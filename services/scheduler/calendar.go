@@ -69,8 +69,8 @@ func sixFields(spec string) ([]string, error) {
 	case 6:
 		return texts, nil
 	default:
-		return nil, fmt.Errorf("it has %d fields, and needs five: minute, hour, day of the month, month "+
-			"and day of the week; or six, with the second first", len(texts))
+		return nil, fmt.Errorf("not a cron spec, which has 5 fields (minute, hour, day of the month, month, "+
+			"day of the week) or 6 with the second first; this has %d", len(texts))
 	}
 }
 

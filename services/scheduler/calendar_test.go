@@ -92,7 +92,7 @@ func TestABadSpecIsExplained(t *testing.T) {
 		"@every 10ms":          "1s or more",
 		"@reboot":              "a service",
 		"@fortnightly":         "@weekly",
-		"* * * *":              "has 4 fields",
+		"* * * *":              "this has 4",
 		"60 * * * *":           `minute "60": must be from 0 to 59`,
 		"0 0 * * 8":            `day of the week "8": must be from 0 to 7`,
 		"0 0 * sept *":         `month "sept": must be from 1 to 12, or a name such as jan`,
