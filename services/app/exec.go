@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/devservers"
 	"github.com/lastcall/lastcall/supervisor"
+	"github.com/lastcall/lastcall/supervisor/process"
 )
 
 // The commands that need servers, and start the private ones if no runner has.
@@ -54,9 +55,11 @@ func (c *command) exec() error {
 		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 		cmd.Env = append(os.Environ(), "DATABASE_URL="+c.cfg.DatabaseURL, "REDIS_URL="+c.cfg.RedisURL)
-		if err := cmd.Start(); err != nil {
+		release, err := process.StartGuarded(cmd)
+		if err != nil {
 			return err
 		}
+		defer release()
 		return c.relay(cmd)
 	})
 }

@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// A guard is a shell that kills a process group when its input closes, which
+// A guard is a shell that ends other processes when its input closes, which
 // the kernel does however this process dies. Linux's parent-death signal alone
 // would reach the child but not the child's children.
 type guard struct {
@@ -18,19 +18,56 @@ type guard struct {
 	input io.Writer
 }
 
-const guardScript = `read group || exit; read never; kill -"$0" -"$group" && sleep 0.5 && kill -9 -"$group"`
+// Each script reads the child's ID, waits for the end of its input, sends the
+// signal $0, and half a second later SIGKILL.
+const (
+	groupScript = `
+		read group || exit
+		read never
+		kill -"$0" -"$group" && sleep 0.5 && kill -9 -"$group"`
 
-func startGuard(abort syscall.Signal) (guard, error) {
-	cmd := exec.Command("/bin/sh", "-c", guardScript, strconv.Itoa(int(abort)))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	input, err := cmd.StdinPipe()
+	// Descendants are listed before any is signalled, as an orphan cannot be traced.
+	familyScript = `
+		family() { for pid; do echo "$pid"; family $(pgrep -P "$pid"); done; }
+		read child || exit
+		read never
+		all=$(family "$child")
+		kill -"$0" $all
+		sleep 0.5
+		kill -9 $(family $all)`
+)
+
+// StartGuarded starts a command that stays in this program's process group, and
+// so can use its terminal. Should this program die before it calls release,
+// the command and its descendants get SIGTERM, and half a second later SIGKILL.
+// Call release once the command has exited. Finding descendants takes pgrep.
+func StartGuarded(cmd *exec.Cmd) (release func(), err error) {
+	guard, err := startGuard(familyScript, syscall.SIGTERM)
 	if err != nil {
-		return guard{}, err
+		return nil, err
 	}
-	return guard{cmd, input}, cmd.Start()
+	if err := cmd.Start(); err != nil {
+		guard.dismiss()
+		return nil, err
+	}
+	guard.watch(cmd.Process.Pid)
+	return guard.dismiss, nil
 }
 
-func (g guard) watch(group int) { _, _ = fmt.Fprintln(g.input, group) }
+func startGuard(script string, abort syscall.Signal) (guard, error) {
+	cmd := exec.Command("/bin/sh", "-c", script, strconv.Itoa(int(abort)))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	input, err := cmd.StdinPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return guard{}, fmt.Errorf("start the orphan guard: %w", err)
+	}
+	return guard{cmd, input}, nil
+}
+
+func (g guard) watch(pid int) { _, _ = fmt.Fprintln(g.input, pid) }
 
 func (g guard) dismiss() {
 	_ = g.cmd.Process.Kill()

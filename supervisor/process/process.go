@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os/exec"
 	"runtime"
@@ -112,9 +111,9 @@ func start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish fun
 	cmd.SysProcAttr.Setpgid = true
 	cmd.WaitDelay = killAfter / 2 // a grandchild may hold the output open
 	dieWithParent(cmd.SysProcAttr, abort)
-	guard, err := startGuard(abort)
+	guard, err := startGuard(groupScript, abort)
 	if err != nil {
-		return nil, nil, fmt.Errorf("start the orphan guard: %w", err)
+		return nil, nil, err
 	}
 
 	started, result := make(chan error), make(chan error, 1)
