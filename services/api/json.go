@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
 
-	"github.com/lastcall/lastcall/infra/postgres"
-	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/internal/strictjson"
 )
 
@@ -38,7 +37,8 @@ func borrow() *bytes.Buffer {
 }
 
 func release(b *bytes.Buffer) {
-	if b.Reset(); b.Cap() <= 64<<10 {
+	b.Reset()
+	if b.Cap() <= 64<<10 {
 		buffers.Put(b)
 	}
 }
@@ -46,21 +46,6 @@ func release(b *bytes.Buffer) {
 // Error answers with a status and {"error": message}.
 func Error(w http.ResponseWriter, status int, message string) {
 	JSON(w, status, map[string]string{"error": message})
-}
-
-// Fail answers an error that is not the client's fault, and whose text is not
-// for it: 503 with Retry-After if Redis or Postgres is away, else 500. The
-// error goes into the request's line in the log.
-func Fail(w http.ResponseWriter, r *http.Request, err error) {
-	if x, ok := r.Context().Value(exchangeKey{}).(*exchange); ok {
-		x.err = err
-	}
-	if errors.Is(err, queue.ErrUnavailable) || postgres.IsOutage(err) {
-		w.Header().Set("Retry-After", "1")
-		Error(w, http.StatusServiceUnavailable, "temporarily unavailable")
-		return
-	}
-	Error(w, http.StatusInternalServerError, "internal error")
 }
 
 // Decode reads a JSON body into the struct that into points to; an empty body
@@ -76,6 +61,8 @@ func Decode(w http.ResponseWriter, r *http.Request, into any) bool {
 	}
 	text := bytes.TrimSpace(bytes.TrimPrefix(body.Bytes(), []byte("\uFEFF")))
 	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		timedOut(w)
 	case err != nil:
 		Error(w, http.StatusBadRequest, "the body ended early")
 	case len(text) == 0:
@@ -99,10 +86,6 @@ func takesJSON(h http.Header) bool {
 	kind, encoding := strings.TrimSpace(kind), h.Get("Content-Encoding")
 	return (encoding == "" || encoding == "identity") &&
 		(kind == "" || kind == "application/json" || kind == "application/x-www-form-urlencoded" || strings.HasSuffix(kind, "+json"))
-}
-
-func tooLarge(w http.ResponseWriter, limit int64) {
-	Error(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d bytes", limit))
 }
 
 // A Duration is a [time.Duration] that JSON shows as text, such as "1m30s".

@@ -16,9 +16,10 @@ var methods = []string{
 // unless only built-in routes begin as its path does.
 func (s *Server) routes() http.Handler {
 	builtin, own := firstSegments(s.Builtin), firstSegments(s.Router)
+	ownRoutes := withUploadsCollected(s.Router)
 	catchesAll := own[""] || s.Router.NotFoundHandler != nil || s.Router.MethodNotAllowedHandler != nil
 	for _, router := range []*mux.Router{s.Router, s.Builtin} {
-		router.SkipClean(true) // a redirect would turn a POST into a GET
+		router.SkipClean(true) // a redirect would turn a POST into a GET; see pathRules
 		router.Use(nameRoute)
 	}
 	s.Builtin.NotFoundHandler = http.HandlerFunc(s.refuse)
@@ -34,7 +35,7 @@ func (s *Server) routes() http.Handler {
 		if builtin[segment] && (catchesAll && s.onlyBuiltin(r) || !catchesAll && !own[segment]) {
 			s.Builtin.ServeHTTP(w, r)
 		} else {
-			s.Router.ServeHTTP(w, r)
+			ownRoutes.ServeHTTP(w, r)
 		}
 	})
 }
@@ -82,16 +83,23 @@ func firstSegments(router *mux.Router) map[string]bool {
 	return segments
 }
 
+// nameRoute tells the exchange which route has taken its request.
 func nameRoute(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		x, ok := r.Context().Value(exchangeKey{}).(*exchange)
-		if ok {
-			x.route, _ = mux.CurrentRoute(r).GetPathTemplate()
-			x.item.Rename(r.Method, x.route)
+		x := exchangeOf(r.Context())
+		if x == nil {
+			next.ServeHTTP(w, r)
+			return
 		}
-		if next.ServeHTTP(w, r); ok && r.Pattern != "" { // a mounted http.ServeMux knows better
-			x.route = r.Pattern[max(strings.IndexByte(r.Pattern, '/'), 0):]
-		}
+		template, _ := mux.CurrentRoute(r).GetPathTemplate()
+		x.setRoute(template)
+		x.item.Rename(r.Method, template)
+		defer func() {
+			if r.Pattern != "" { // a mounted http.ServeMux knows better
+				x.setRoute(r.Pattern[max(strings.IndexByte(r.Pattern, '/'), 0):])
+			}
+		}()
+		next.ServeHTTP(w, r)
 	})
 }
 
@@ -110,7 +118,8 @@ func (s *Server) refuse(w http.ResponseWriter, r *http.Request) {
 				router.ServeHTTP(w, &trial) // net/http drops the body
 				return
 			}
-			if allowed = append(allowed, method); method == http.MethodGet {
+			allowed = append(allowed, method)
+			if method == http.MethodGet {
 				allowed = append(allowed, http.MethodHead)
 			}
 			break

@@ -15,14 +15,9 @@ import (
 
 	"github.com/gorilla/mux"
 
+	"github.com/lastcall/lastcall/services/internal/httpserver"
 	"github.com/lastcall/lastcall/services/internal/inflight"
 	"github.com/lastcall/lastcall/supervisor"
-)
-
-const (
-	headerTimeout = 10 * time.Second
-	idleTimeout   = 2 * time.Minute // longer than a load balancer's, which must close first
-	maxHeader     = 64 << 10
 )
 
 // A Server is the HTTP service.
@@ -47,6 +42,8 @@ type Server struct {
 	// Observe, if set, learns of each request. route is its template.
 	Observe func(method, route string, status int, took time.Duration)
 
+	stallTimeout time.Duration // zero for the default
+
 	requests inflight.Set
 	closing  atomic.Bool // answers say "Connection: close"
 	cut      atomic.Bool // time is up
@@ -59,6 +56,7 @@ func (s *Server) Progress() inflight.Progress { return s.requests.Progress() }
 
 // Run implements [supervisor.Service].
 func (s *Server) Run(ctx context.Context, ready func()) error {
+	handler := s.handler() // first, as the application's middleware may panic
 	socket := s.Listener
 	if socket == nil {
 		var err error
@@ -75,21 +73,14 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	base, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
 	s.cancel, s.draining = cancel, make(chan struct{})
-	conns := &listener{Listener: socket, open: map[*conn]struct{}{}}
-	server := &http.Server{
-		Handler:           s.handler(),
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeader,
-		ConnState:         track,
-		BaseContext:       func(net.Listener) context.Context { return base },
-		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
-	}
+	server := httpserver.New(base, socket, httpserver.Options{
+		Handler: handler, Log: s.Log, Inherited: s.Inherited, StallTimeout: s.stallTimeout,
+	})
 	var serveErr error
 	served := make(chan struct{})
 	go func() {
 		defer close(served)
-		serveErr = server.Serve(conns)
+		serveErr = server.Serve()
 	}()
 	ready()
 
@@ -102,25 +93,25 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		s.beginClosing()
 	case <-ctx.Done():
 		s.beginClosing()
-		pause(work, s.Delay)
+		select {
+		case <-time.After(s.Delay):
+		case <-work.Done():
+		}
 	}
 	close(s.draining)
-	conns.began = uptime()
-	conns.stopAccepting(work, s.Inherited)
+	server.StopAccepting(work)
 	<-served
 
-	if conns.drain(work) && s.requests.Wait(work) {
+	if server.Drain(work) && s.requests.Wait(work) {
 		if failure == nil {
 			s.Log.Info("server shutdown completed gracefully")
 			s.Log.Info("server stopped cleanly")
 		}
 		return failure
 	}
-	s.Log.Warn("server shutdown timed out", "cut", s.Progress().Waiting, "connections", len(conns.all()))
+	s.Log.Warn("server shutdown timed out", "cut", s.Progress().Waiting, "connections", server.Connections())
 	s.cut.Store(true)
-	for _, c := range conns.all() {
-		_ = c.Close() // first, or a cancelled handler would seem to answer 200
-	}
+	server.Close() // first, or a cancelled handler would seem to answer 200
 	s.requests.Cut(supervisor.ErrStopTimeout)
 	grace, stop := context.WithTimeout(context.Background(), inflight.Grace)
 	defer stop()
@@ -149,21 +140,11 @@ func Listen(ctx context.Context, addr string) (net.Listener, error) {
 	return socket, err
 }
 
-// pause reports whether it waited for all of d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // Draining returns a channel that closes when the server that handles this
 // request begins to drain. A stream should then say goodbye and return. The
 // request's context stays live until the timeout.
 func Draining(ctx context.Context) <-chan struct{} {
-	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+	if x := exchangeOf(ctx); x != nil {
 		return x.server.draining
 	}
 	return nil

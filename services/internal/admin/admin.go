@@ -15,6 +15,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/httpserver"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
@@ -51,14 +52,11 @@ func (s *Server) Run(ctx context.Context, ready func()) (err error) {
 		}
 	}
 	s.Log.Info("admin starting", "url", "http://"+socket.Addr().String())
-	server := &http.Server{
-		Handler: s.handler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		BaseContext: func(net.Listener) context.Context { return ctx },
-		ErrorLog:    slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
-	}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })() // nothing here is worth holding up the exit
+	server := httpserver.New(ctx, socket, httpserver.Options{Handler: s.handler(), Log: s.Log})
+	defer server.Close()
+	defer context.AfterFunc(ctx, server.Close)() // nothing here is worth holding up the exit
 	ready()
-	if err := server.Serve(socket); ctx.Err() == nil {
+	if err := server.Serve(); ctx.Err() == nil {
 		return err
 	}
 	return nil
