@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync/atomic"
 
 	"github.com/hibiken/asynq"
 
@@ -23,6 +24,8 @@ type fleet struct {
 	ports     [2]int
 	processes [4]*rig.Process // the APIs, then the workers
 	lastID    int
+
+	lastMishap atomic.Pointer[string] // its name
 }
 
 // nginx sends a POST to another upstream only if it has not been written yet,

@@ -29,6 +29,7 @@ type tally struct {
 	jobs, jobsLost          int
 	rows, counter           int // since the start
 	settled                 time.Duration
+	drops                   map[string]int // by what the client got, and after which mishap
 }
 
 func (t tally) String() string {
@@ -41,6 +42,8 @@ func (t tally) String() string {
 }
 
 func (f *fleet) run(p phase) (t tally) {
+	t.drops = map[string]int{}
+	f.lastMishap.Store(new("no fault"))
 	stop := make(chan struct{})
 	go func() {
 		defer close(stop)
@@ -89,8 +92,11 @@ func (f *fleet) load(t *tally, jobsOnly bool, stop <-chan struct{}) (tasks, jobs
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		if t.sent++; status == http.StatusOK || status == http.StatusServiceUnavailable {
+		t.sent++
+		if status == http.StatusOK || status == http.StatusServiceUnavailable {
 			t.answered++
+		} else {
+			t.drops[fmt.Sprintf("status %d for %s after %s", status, path, *f.lastMishap.Load())]++
 		}
 		if status == http.StatusOK {
 			*accepted = append(*accepted, id)

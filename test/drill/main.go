@@ -6,9 +6,11 @@ package main
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 var (
 	restarts = flag.Int("restarts", 100, "graceful restarts")
 	faults   = flag.Int("faults", 24, "kills and server faults")
+	only     = flag.String("only", "", "the one kind of fault to use, such as kill-api")
 	rate     = flag.Int("rate", 1500, "requests a second")
 	seed     = flag.Uint64("seed", 1, "of the faults")
 	baseline = flag.Bool("baseline", true, "drill the baseline too")
@@ -41,6 +44,9 @@ func main() {
 					fmt.Fprintf(os.Stderr, "%s: %s\n", name, p.name)
 					t := f.run(p)
 					fmt.Fprintf(table, "%s\t%s\t%s\n", name, p.name, t)
+					for _, cause := range slices.Sorted(maps.Keys(t.drops)) {
+						fmt.Fprintf(os.Stderr, "  %d dropped: %s\n", t.drops[cause], cause)
+					}
 					if name == "lastcall" && !p.passes(t) {
 						broken = append(broken, p.name)
 					}
@@ -64,14 +70,10 @@ type phase struct {
 
 func (f *fleet) phases() []phase {
 	random := rand.New(rand.NewPCG(*seed, 0))
-	pause := func() { time.Sleep(time.Duration(300+random.IntN(2200)) * time.Millisecond) }
-	mishaps := []func(){
-		func() { f.kill(2 + random.IntN(2)) },
-		func() { f.kill(random.IntN(2)) },
-		func() { f.redis.Freeze(); pause(); f.redis.Thaw() },
-		func() { f.redis.Down(); pause(); f.redis.Up() },
-		func() { f.postgres.Freeze(); pause(); f.postgres.Thaw() },
-		func() { f.postgres.Down(); pause(); f.postgres.Up() },
+	all := f.mishaps(random)
+	mishaps := all
+	if *only != "" {
+		mishaps = []mishap{f.find(all, *only)}
 	}
 	nothingLost := func(t tally) bool { return t.tasks+t.jobs > 0 && t.lost == 0 && t.jobsLost == 0 && t.counter == t.rows }
 
@@ -92,22 +94,28 @@ func (f *fleet) phases() []phase {
 				if i%len(mishaps) == 0 {
 					order = random.Perm(len(mishaps))
 				}
-				mishaps[order[i%len(mishaps)]]()
+				f.suffer(mishaps[order[i%len(mishaps)]])
 				time.Sleep(time.Second)
 				f.restart(random.IntN(4))
 			}
 		},
 		passes: nothingLost,
 	}}
-	if !f.hasJobs {
+	if *restarts == 0 {
+		phases = phases[1:]
+	}
+	if !f.hasJobs || *only != "" {
 		return phases
 	}
 	return append(phases, phase{
 		name: "wiped Redis", jobsOnly: true, passes: nothingLost,
 		do: func() {
-			for _, mishap := range []func(){f.wipeRedis, mishaps[0], mishaps[5], f.wipeRedis, mishaps[1]} {
-				pause()
-				mishap()
+			wipe := mishap{"wipe-redis", f.wipeRedis}
+			for _, m := range []mishap{
+				wipe, f.find(all, "kill-worker"), f.find(all, "restart-postgres"), wipe, f.find(all, "kill-api"),
+			} {
+				pause(random)
+				f.suffer(m)
 			}
 		},
 	})
