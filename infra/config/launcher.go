@@ -80,6 +80,19 @@ func (c *Config) fitDrain(l launcher) {
 	c.ShutdownGracePeriod = max(c.ShutdownGracePeriod, longest+closingTime)
 }
 
+// Settle checks settings that a program has changed since [Load], and shortens
+// the timeouts to end within the grace period.
+func (c *Config) Settle() error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	if c.ShutdownGracePeriod > 0 {
+		c.WorkerShutdownTimeout = c.Fit(c.WorkerShutdownTimeout)
+		c.fitAPI()
+	}
+	return nil
+}
+
 // fitAPI has the delay give way first, down to half of the time.
 func (c *Config) fitAPI() {
 	room := c.ShutdownGracePeriod - closingTime
