@@ -20,6 +20,9 @@ const plainBackslash = "\x00"
 const (
 	namePattern = `[ \t]*(?:export[ \t]+)?([\pL\pN_.-]+)[ \t]*`
 	endPattern  = `[ \t]*(?:#.*)?\n`
+
+	// After a value with no quotes, a # begins a comment only if it follows a space.
+	bareEndPattern = `(?:[ \t]+#.*|[ \t]*)\n`
 )
 
 var (
@@ -45,9 +48,13 @@ var valueForms = []struct {
 		regexp.MustCompile(`^[ \t]*"((?:[^"\\]|\\(?s:.))*)"` + endPattern),
 		strings.NewReplacer(`\\`, plainBackslash, `\"`, `"`, `\n`, "\n", `\r`, "\r", `\t`, "\t"),
 	},
-	{ // no quotes: up to the end of the line, or a # that follows a space
-		regexp.MustCompile(`^(?:[ \t]*([^ \t\n'"].*?))??(?:[ \t]+#.*|[ \t]*)\n`),
+	{ // no quotes, and no backslash but a shell's \$
+		regexp.MustCompile(`^(?:[ \t]*((?:[^ \t\n'"\\]|\\\$)(?:[^\n\\]|\\\$)*?))??` + bareEndPattern),
 		strings.NewReplacer(),
+	},
+	{ // no quotes, and other backslashes, which Compose keeps
+		regexp.MustCompile(`^[ \t]*([^ \t\n'"].*?)` + bareEndPattern),
+		strings.NewReplacer(`\`, plainBackslash),
 	},
 }
 
@@ -72,7 +79,8 @@ func splitAssignments(text string) ([]assignment, error) {
 		name := start[1]
 		template, after, ok := cutValue(rest[len(start[0]):])
 		if !ok {
-			return nil, fmt.Errorf("%s: %w", name, mistakeAt(line, "has a quote that is not closed where the value ends"))
+			err := mistakeAt(line, "has a quote that is not closed where the value ends")
+			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		assignments = append(assignments, assignment{line, name, template})
 		rest = after

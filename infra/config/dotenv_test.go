@@ -45,6 +45,7 @@ func TestDotenvTakesWhatComposeAddsToAShell(t *testing.T) {
 		`API_TOKEN='it\'s'`:                "it's",
 		`API_TOKEN=it's {"a":1}`:           `it's {"a":1}`,
 		`API_TOKEN=a\b\\c`:                 `a\b\\c`,
+		"B=b\nAPI_TOKEN=C:\\a\\$B":         `C:\a\b`,
 		`API_TOKEN=pa$$word`:               "pa$word",
 		"API_TOKEN=$1$@$(id)`id`":          "$1$@$(id)`id`",
 		"INHERITED\nmy.key-1=\nAPI_TOKEN=": "",

@@ -85,7 +85,8 @@ func (c Config) validate() error {
 		need(c.DatabaseURL != "", "DATABASE_URL", rule)
 		need(c.HasRedis(), "REDIS_URL or REDIS_ADDR", rule)
 	}
-	need(net.ParseIP(c.Host) != nil || !strings.ContainsAny(c.Host, ":/ "), "APP_HOST", "must be a host name or an IP address, with no port")
+	need(net.ParseIP(c.Host) != nil || !strings.ContainsAny(c.Host, ":/ "),
+		"APP_HOST", "must be a host name or an IP address, with no port")
 	need(c.Port >= 0 && c.Port <= 65535, "APP_PORT", "must be from 0 to 65535")
 	need(c.AdminAddr == "" || isHostPort(c.AdminAddr), "ADMIN_ADDR", `must be host:port, :port or "off"`)
 	need(c.RedisAddr == "" || isHostPort(c.RedisAddr), "REDIS_ADDR", "must be host:port; a URL goes in REDIS_URL")
@@ -99,7 +100,8 @@ func (c Config) validate() error {
 	need(c.WorkerShutdownTimeout > 0, "WORKER_SHUTDOWN_TIMEOUT", "must be more than 0")
 	need(c.HealthCheckTimeout > 0, "HEALTH_CHECK_TIMEOUT", "must be more than 0")
 	need(c.ShutdownDelay >= 0, "SHUTDOWN_DELAY", "must not be negative")
-	need(c.ShutdownGracePeriod == 0 || c.ShutdownGracePeriod > closingTime, "SHUTDOWN_GRACE_PERIOD", "must be 0 or more than the 2s that closing up may take")
+	need(c.ShutdownGracePeriod == 0 || c.ShutdownGracePeriod > closingTime,
+		"SHUTDOWN_GRACE_PERIOD", "must be 0 or more than the 2s that closing up may take")
 	need(c.WorkerConcurrency > 0 && c.WorkerConcurrency <= 100_000, "WORKER_CONCURRENCY", "must be from 1 to 100000")
 	need(len(c.WorkerQueues) > 0, "WORKER_QUEUES", "must name a queue")
 	need(c.JobRetention > 0, "JOB_RETENTION", "must be more than 0")
@@ -107,7 +109,8 @@ func (c Config) validate() error {
 	need(c.LogFormat == "text" || c.LogFormat == "json", "LOG_FORMAT", "must be text or json")
 	for _, origin := range c.CORSOrigins {
 		u, err := url.Parse(origin)
-		need(origin == "*" || err == nil && u.Host != "" && u.Path == "", "CORS_ORIGINS", "must list origins such as https://example.com, with no path")
+		need(origin == "*" || err == nil && u.Host != "" && u.Path == "",
+			"CORS_ORIGINS", "must list origins such as https://example.com, with no path")
 	}
 	return errors.Join(mistakes...)
 }

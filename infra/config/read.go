@@ -86,7 +86,8 @@ func assign(text string, required bool, value reflect.Value) error {
 
 // variableName asks envconfig what it calls a field.
 func variableName(field reflect.StructField, prefix string) string {
-	alone := reflect.StructOf([]reflect.StructField{{Name: field.Name, Type: reflect.TypeFor[string](), Tag: field.Tag}})
+	asText := reflect.StructField{Name: field.Name, Type: reflect.TypeFor[string](), Tag: field.Tag}
+	alone := reflect.StructOf([]reflect.StructField{asText})
 	const format = "{{range .}}{{usage_key .}}{{end}}"
 	var name strings.Builder
 	_ = envconfig.Usagef(prefix, reflect.New(alone).Interface(), &name, format) // the struct and the format are valid

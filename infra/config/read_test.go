@@ -142,6 +142,7 @@ func TestReadNamesEveryMistakeAtAnyDepth(t *testing.T) {
 		Chain chain
 	}
 	wantMistakes(t, config.Read(&s),
-		"DB_MAX_WAIT: must be a duration", "DB_SIZE: must be a whole number", "KEY: the decoder of", "MAIL_HOST: is required",
+		"DB_MAX_WAIT: must be a duration", "DB_SIZE: must be a whole number",
+		"KEY: the decoder of", "MAIL_HOST: is required",
 		"settings cannot embed a nil *config_test.common", "settings cannot hold a config_test.chain within itself")
 }
