@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs those of the named programs that are missing, with apt or Homebrew.
+# postgres-18 is a second Postgres, for the tests of what older ones lack.
 set -eu
 
 has() {
@@ -12,11 +13,31 @@ has() {
 	return 1
 }
 
+as_root() {
+	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# It goes where any user can run it, as the tests do not run Postgres as root.
+link_postgres_18() {
+	home=/usr/lib/postgresql/18
+	if [ ! -x "$home/bin/postgres" ]; then
+		home=/usr/local/lib/postgres-18
+		if ! micromamba=$(command -v micromamba); then
+			echo "Please install micromamba, or link postgres-18 on PATH to the postgres of that version." >&2
+			exit 1
+		fi
+		echo "Installing with micromamba: postgresql 18"
+		as_root "$micromamba" create --yes --quiet --prefix "$home" --channel conda-forge postgresql=18 >/dev/null
+	fi
+	as_root ln -sf "$home/bin/postgres" /usr/local/bin/postgres-18
+}
+
 debian= homebrew=
 for program; do
 	has "$program" && continue
 	case $program in
 	postgres) debian="$debian postgresql" homebrew="$homebrew postgresql@17" ;;
+	postgres-18) link_postgres_18 ;;
 	redis-server) debian="$debian redis-server" homebrew="$homebrew redis" ;;
 	foreman) debian="$debian ruby-foreman" homebrew="$homebrew foreman" ;;
 	promtool) debian="$debian prometheus" homebrew="$homebrew prometheus" ;;

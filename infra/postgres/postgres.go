@@ -2,21 +2,15 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/url"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/jmoiron/sqlx"
-	"github.com/lib/pq"
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/internal/sockets"
@@ -25,97 +19,106 @@ import (
 // ownConnections is the size of [Pool.Own].
 const ownConnections = 6
 
-// A Pool is the database as a service: ready once it answers, closed when it
-// is stopped.
+// A Pool is the database as a service: ready once it takes writes, closed when
+// it is stopped. Its connections honour contexts even if the server is frozen,
+// and are replaced if they die while idle or turn read-only.
 type Pool struct {
-	// DB is for the application.
+	// DB is for the application, and has the defaults of its role.
 	DB *sqlx.DB
 
-	// Own is for lastcall: health checks, migrations and the state of jobs
-	// never wait behind the application's queries. It sends each query in one
-	// round trip, as PgBouncer's transaction mode needs.
+	// Own is for lastcall: health checks and the state of jobs never wait
+	// behind the application's queries. It sends each query in one round trip,
+	// as PgBouncer's transaction mode needs, and runs it as READ COMMITTED
+	// whatever the role's default. A statement outside a transaction is sent
+	// again if its connection breaks, so it must be safe to run twice.
 	Own *sqlx.DB
 
-	dsn, addr string
+	// Migrations is for the application's migrations, so that what they do to
+	// a connection reaches neither of the other pools.
+	Migrations *sqlx.DB
+
+	connector connector
 	timeout   time.Duration
 	log       *slog.Logger
-	sockets   *sockets.Set
 }
 
 // Open checks the settings, and connects to nothing yet.
 func Open(cfg config.Config, log *slog.Logger) (*Pool, error) {
-	dsn, settings, err := parse(cfg.DatabaseURL)
+	settings, err := readSettings(cfg.DatabaseURL)
 	if err != nil {
 		return nil, err
 	}
-	p := &Pool{dsn: dsn, addr: settings.Host, timeout: cfg.HealthCheckTimeout, log: log, sockets: sockets.NewSet()}
-	if !strings.HasPrefix(settings.Host, "/") {
-		p.addr = net.JoinHostPort(settings.Host, strconv.Itoa(int(settings.Port)))
-	}
-	open := func(settings pq.Config, size int) *sqlx.DB {
-		db := sqlx.NewDb(sql.OpenDB(connector{settings, p.sockets}), "postgres")
+	open := func(c connector, size int) *sqlx.DB {
+		db := sqlx.NewDb(sql.OpenDB(c), "postgres")
 		db.SetMaxOpenConns(size)
 		db.SetMaxIdleConns(size)
 		db.SetConnMaxLifetime(cfg.DatabaseLifetime)
 		db.SetConnMaxIdleTime(cfg.DatabaseIdleTime)
 		return db
 	}
-	p.DB = open(settings, cfg.DatabaseMaxOpen)
-	settings.BinaryParameters = true
-	p.Own = open(settings, ownConnections)
-	return p, nil
+	plain := connector{settings: settings, sockets: sockets.NewSet(), alarms: &alarms{}}
+	oneTrip := plain
+	oneTrip.binaryParameters = true
+	own := oneTrip
+	own.own = true
+	return &Pool{
+		DB:         open(plain, cfg.DatabaseMaxOpen),
+		Own:        open(own, ownConnections),
+		Migrations: open(oneTrip, ownConnections),
+		connector:  plain,
+		timeout:    cfg.HealthCheckTimeout,
+		log:        log,
+	}, nil
 }
 
-var (
-	keywordForm = regexp.MustCompile(`^\w+\s*=`)
-	namesPGVar  = regexp.MustCompile(`\$PG[A-Z_]+`)
-)
-
-// parse never passes on lib/pq's errors, which quote the password.
-func parse(dsn string) (string, pq.Config, error) {
-	bad := errors.New("DATABASE_URL: must be like postgres://user:password@host:5432/name?sslmode=require, with special characters percent-encoded")
-	separator := " "
-	if !keywordForm.MatchString(dsn) {
-		u, err := url.Parse(dsn)
-		if err != nil || u.Scheme != "postgres" && u.Scheme != "postgresql" || u.Opaque != "" || strings.Contains(u.Path+u.Fragment, "@") {
-			return "", pq.Config{}, bad
-		}
-		if dsn, separator = u.String(), "?"; u.RawQuery != "" {
-			separator = "&"
-		}
-	}
-	settings, err := pq.NewConfig(dsn)
-	if err == nil && settings.SSLMode == "" { // lib/pq would demand TLS; psql prefers it
-		dsn += separator + "sslmode=prefer"
-		settings, err = pq.NewConfig(dsn)
-	}
-	if err != nil {
-		if name := namesPGVar.FindString(err.Error()); name != "" && !strings.Contains(dsn, name) {
-			bad = fmt.Errorf("%s: lib/pq does not support this value; unset it", name[1:])
-		}
-		return "", pq.Config{}, bad
-	}
-	settings.ConnectTimeout = cmp.Or(settings.ConnectTimeout, 5*time.Second)
-	return dsn, settings, nil
-}
-
-// Ping reports whether the server answers before ctx ends.
+// Ping returns an error unless the server answers before ctx ends, and would
+// take lastcall's writes. It writes nothing.
 func (p *Pool) Ping(ctx context.Context) error {
-	err := p.Own.PingContext(ctx)
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
+	var standby, readOnly, permitted bool
+	err := p.Own.QueryRowContext(ctx, `
+		SELECT pg_is_in_recovery(), current_setting('transaction_read_only') = 'on',
+			coalesce(has_table_privilege(jobs, 'INSERT') AND has_table_privilege(jobs, 'UPDATE'), true)
+		FROM to_regclass('lastcall_jobs') AS jobs`).Scan(&standby, &readOnly, &permitted)
+	if readOnly {
+		p.connector.alarms.readOnly.raise()
 	}
-	return err
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		return err
+	case standby:
+		return fmt.Errorf("%w: it is a standby; point DATABASE_URL at the primary", errNoWrites)
+	case readOnly:
+		return fmt.Errorf("%w: default_transaction_read_only is on for the role, the database or the server", errNoWrites)
+	case !permitted:
+		return fmt.Errorf("%w: the role lacks INSERT or UPDATE on lastcall_jobs; grant them", errNoWrites)
+	}
+	return nil
 }
 
 // Check is Ping within HEALTH_CHECK_TIMEOUT, with an error that names the server.
 func (p *Pool) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
-	if err := p.Ping(ctx); err != nil {
-		return fmt.Errorf("cannot reach Postgres at %s: %w", p.addr, err)
+	err := p.Ping(ctx)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errNoWrites):
+		return fmt.Errorf("the Postgres at %s %w", p.addresses(), err)
+	case code(err) != "":
+		return fmt.Errorf("the Postgres at %s refuses the connection: %w", p.addresses(), err)
 	}
-	return nil
+	return fmt.Errorf("cannot reach Postgres at %s: %w", p.addresses(), err)
+}
+
+func (p *Pool) addresses() string {
+	var all []string
+	for _, host := range p.connector.hosts {
+		all = append(all, address(host))
+	}
+	return strings.Join(all, " or ")
 }
 
 // Run checks the server, and closes the pool when ctx ends.
@@ -132,25 +135,10 @@ func (p *Pool) Run(ctx context.Context, ready func()) error {
 
 // Close closes every connection, and so ends any query that still runs.
 func (p *Pool) Close() {
-	defer time.AfterFunc(100*time.Millisecond, p.sockets.Cut).Stop()
-	_, _ = p.DB.Close(), p.Own.Close() // only the goodbye can fail
-	p.sockets.Cut()
-}
-
-// Listen signals wake for each notification on channel until ctx ends. Some are
-// lost in a reconnection, and all behind PgBouncer, so callers also poll.
-func (p *Pool) Listen(ctx context.Context, channel string, wake chan<- struct{}) {
-	own := sockets.NewSet()
-	listener := pq.NewDialListener(dialFunc(own.Dial), p.dsn, time.Second, 2*time.Second, nil)
-	go func() { _ = listener.Listen(channel) }() // it blocks until connected
-	defer context.AfterFunc(ctx, func() {
-		own.Cut() // Close would wait for a frozen server
-		_ = listener.Close()
-	})()
-	for range listener.Notify {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
+	cut := p.connector.sockets.Cut
+	defer time.AfterFunc(100*time.Millisecond, cut).Stop()
+	for _, db := range []*sqlx.DB{p.DB, p.Own, p.Migrations} {
+		_ = db.Close() // only the goodbye can fail
 	}
+	cut()
 }

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/jmoiron/sqlx"
@@ -75,28 +76,77 @@ func (r Redis) Env() string { return "REDIS_ADDR=" + Addr(r.Port) }
 type Postgres struct {
 	*Server
 	DB *sqlx.DB
+
+	programs string // their folder, or "" for PATH
 }
 
 // NewPostgres starts a Postgres with default settings, unless args say otherwise.
 func NewPostgres(t T, args ...string) Postgres {
-	s := &Server{Port: Port(), Dir: Dir(t), t: t, ready: "ready to accept connections", stop: syscall.SIGINT}
-	program := func(name string, args ...string) *exec.Cmd {
-		if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + name); found != nil {
-			name = found[len(found)-1]
-		}
-		return Demote(t, Command(nil, name, args...), s.Dir)
+	programs := ""
+	if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/postgres"); found != nil {
+		programs = filepath.Dir(found[len(found)-1])
 	}
-	data := filepath.Join(s.Dir, "data")
-	if out, err := program("initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync").CombinedOutput(); err != nil {
+	return newCluster(t, programs, args)
+}
+
+// Postgres18 is the name on PATH of a link to the program postgres of that version.
+const Postgres18 = "postgres-18"
+
+// NewPostgres18 is NewPostgres for what older versions lack.
+func NewPostgres18(t T, args ...string) Postgres {
+	link, err := exec.LookPath(Postgres18)
+	Must(t, err)
+	program, err := filepath.EvalSymlinks(link)
+	Must(t, err)
+	return newCluster(t, filepath.Dir(program), args)
+}
+
+func newCluster(t T, programs string, args []string) Postgres {
+	initdb := []string{"initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale"}
+	return startPostgres(t, programs, initdb, args)
+}
+
+// NewStandby starts a server that replicates p until it is promoted.
+func (p Postgres) NewStandby(args ...string) Postgres {
+	backup := []string{"pg_basebackup", "-d", DatabaseURL(p.Port), "--write-recovery-conf", "--checkpoint=fast"}
+	return startPostgres(p.t, p.programs, backup, args)
+}
+
+// startPostgres starts a server on the data that the command create writes.
+func startPostgres(t T, programs string, create, args []string) Postgres {
+	s := &Server{Port: Port(), Dir: Dir(t), t: t, ready: "database system is ready to accept", stop: syscall.SIGINT}
+	program := func(name string, args ...string) *exec.Cmd {
+		args = append([]string{"-D", filepath.Join(s.Dir, "data")}, args...)
+		return Demote(t, Command(nil, filepath.Join(programs, name), args...), s.Dir)
+	}
+	if out, err := program(create[0], append(create[1:], "--no-sync")...).CombinedOutput(); err != nil {
 		t.Fatal(err, string(out))
 	}
 	s.command = func() *exec.Cmd {
-		return program("postgres", append([]string{"-D", data, "-h", "127.0.0.1", "-p", strconv.Itoa(s.Port), "-k", ""}, args...)...)
+		return program("postgres", append([]string{"-h", "127.0.0.1", "-p", strconv.Itoa(s.Port), "-k", ""}, args...)...)
 	}
 	db, err := sqlx.Open("postgres", DatabaseURL(s.Port))
 	Must(t, err)
 	t.Cleanup(func() { _ = db.Close() })
-	return Postgres{s.Up(), db}
+	return Postgres{s.Up(), db, programs}
+}
+
+// NewPgBouncer starts a PgBouncer in transaction mode before p, and returns its
+// port. The database's options are like connect_query='SELECT 1'.
+func (p Postgres) NewPgBouncer(databaseOptions string, settings ...string) int {
+	port := Port()
+	conf := WriteFile(p.t, Dir(p.t), "pgbouncer.ini", fmt.Sprintf(`[databases]
+postgres = host=127.0.0.1 user=postgres port=%d %s
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+%s
+`, p.Port, databaseOptions, port, strings.Join(settings, "\n")))
+	Start(p.t, Demote(p.t, Command(nil, "pgbouncer", conf))).Await("process up")
+	return port
 }
 
 // DatabaseURL is that of a Postgres, or of what stands before one, on a port.

@@ -28,16 +28,27 @@ func NewSet() *Set {
 	return &Set{life: life, cut: cut, open: map[*conn]struct{}{}}
 }
 
+// NewDialer returns the dialer of [Set.Dial]. Its connections notice within
+// half a minute that an idle peer has vanished.
+func NewDialer() *net.Dialer {
+	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}
+	return &net.Dialer{KeepAliveConfig: keepAlive}
+}
+
 // Dial opens a connection that belongs to the set.
 func (s *Set) Dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	return s.DialWith(ctx, NewDialer(), network, addr)
+}
+
+// DialWith is Dial with the caller's socket options.
+func (s *Set) DialWith(ctx context.Context, dialer *net.Dialer, network, addr string) (net.Conn, error) {
 	if s.life.Err() != nil {
 		return nil, ErrCut
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
-	keepAlive := net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}
-	raw, err := (&net.Dialer{KeepAliveConfig: keepAlive}).DialContext(ctx, network, addr)
+	raw, err := dialer.DialContext(ctx, network, addr)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +84,7 @@ func (c *conn) Close() error {
 	return c.Conn.Close()
 }
 
-// SyscallConn lets go-redis notice that the server closed an idle connection.
+// SyscallConn lets [Quiet] and go-redis notice that the server closed an idle connection.
 func (c *conn) SyscallConn() (syscall.RawConn, error) {
 	return c.Conn.(syscall.Conn).SyscallConn() //nolint:forcetypeassert // TCP or Unix
 }
