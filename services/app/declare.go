@@ -47,7 +47,7 @@ func (a *App) mustBeDeclaring(method string) {
 
 func (a *App) check() error {
 	var migrationsErr, schedulesErr error
-	a.migrator, migrationsErr = migrate.New(a.postgres.Own, a.Migrations, a.Log)
+	a.migrator, migrationsErr = migrate.New(a.postgres, a.Migrations, a.Log)
 	a.scheduler, schedulesErr = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
 	a.Queue.ListQueues(a.Config.WorkerQueues.Names())
 	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr, a.checkServices())

@@ -30,7 +30,7 @@ func build(t *testing.T, cfg config.Config, files ...string) (*migrate.Migrator,
 		t.Fatal(err)
 	}
 	t.Cleanup(pool.Close)
-	m, err := migrate.New(pool.Own, dir, log)
+	m, err := migrate.New(pool, dir, log)
 	if err != nil {
 		t.Fatal(err)
 	}
