@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -219,7 +220,8 @@ func TestOwnQueriesOutliveAChangeOfDefaultBehindPgBouncer(t *testing.T) {
 	for range 6 {
 		callers.Go(func() {
 			for range 30 {
-				if _, err := pool.Own.Exec("UPDATE counter SET n = n + 1 WHERE pg_sleep(0.001) IS NOT NULL"); err != nil {
+				_, err := pool.Own.Exec("UPDATE counter SET n = n + 1 WHERE pg_sleep(0.001) IS NOT NULL")
+				if err != nil {
 					t.Error(err)
 					return
 				}
@@ -331,6 +333,44 @@ func TestWritesResumeAfterAFailoverThatLeavesConnectionsBehind(t *testing.T) {
 	defer silent.Close()
 	hosts := strings.Join([]string{silent.Addr().String(), rig.Addr(demoted.Port), rig.Addr(primary.Port)}, ",")
 	rig.Must(t, openPostgres(t, "postgres://postgres@"+hosts+"/postgres?connect_timeout=60").Check(t.Context()))
+}
+
+// resolveTo has every name resolve to these addresses. The test cannot be parallel.
+func resolveTo(t *testing.T, addresses ...[4]byte) {
+	answer := func(client net.Conn) {
+		defer client.Close()
+		buffer := make([]byte, 512)
+		n, err := client.Read(buffer)
+		if err != nil {
+			return
+		}
+		const headerSize, typeA = 12, 1
+		query := buffer[2:n] // after its length
+		nameEnd := headerSize + bytes.IndexByte(query[headerSize:], 0) + 1
+		reply := append([]byte{query[0], query[1], 0x81, 0x80, 0, 1, 0, 0, 0, 0, 0, 0}, query[headerSize:nameEnd+4]...)
+		if query[nameEnd+1] == typeA {
+			reply[7] = byte(len(addresses))
+			for _, a := range addresses {
+				reply = append(reply, 0xc0, headerSize, 0, typeA, 0, 1, 0, 0, 0, 0, 0, 4, a[0], a[1], a[2], a[3])
+			}
+		}
+		_, _ = client.Write(append([]byte{0, byte(len(reply))}, reply...))
+	}
+	usual := net.DefaultResolver
+	t.Cleanup(func() { net.DefaultResolver = usual })
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		ours, theirs := net.Pipe()
+		go answer(ours)
+		return theirs, nil
+	}}
+}
+
+func TestOfANamesAddressesTheOneThatTakesWritesIsChosen(t *testing.T) {
+	readOnly := rig.NewPostgres(t, "-c", "default_transaction_read_only=on")
+	port := fmt.Sprint(readOnly.Port)
+	rig.NewPostgres(t, "-h", "127.0.0.2", "-p", port)
+	resolveTo(t, [4]byte{127, 0, 0, 1}, [4]byte{127, 0, 0, 2})
+	rig.Must(t, openPostgres(t, "host=db.test user=postgres port="+port).Check(t.Context()))
 }
 
 func TestWritesResumeWhenThePrimaryIsFencedUnderLoad(t *testing.T) {
@@ -472,11 +512,11 @@ func TestConnectionStringsReachThePoolsAndTheListener(t *testing.T) {
 	rig.Must(t, os.Chmod(passfile, 0o600))
 
 	for form, want := range map[string]string{
-		url + "keepalives=1&keepalives_idle=30&keepalives_interval=3&keepalives_count=2&tcp_user_timeout=9000": "TLSv1.3",
-		url + "keepalives=0&gssencmode=disable&channel_binding=prefer&sslcompression=0&sslcertmode=disable":    "TLSv1.3",
-		url + "sslmode=require&sslnegotiation=direct&ssl_max_protocol_version=TLSv1.2":                         "TLSv1.2",
-		url + "ssl=true&target_session_attrs=prefer-standby&max_protocol_version=latest&replication=false":     "TLSv1.3",
-		url + "host=localhost&hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert=" + roots:                     "TLSv1.3",
+		url + "keepalives=1&keepalives_idle=9&keepalives_interval=3&tcp_user_timeout=9000":                  "TLSv1.3",
+		url + "keepalives=0&gssencmode=disable&channel_binding=prefer&sslcompression=0&sslcertmode=disable": "TLSv1.3",
+		url + "sslmode=require&sslnegotiation=direct&ssl_max_protocol_version=TLSv1.2":                      "TLSv1.2",
+		url + "ssl=true&target_session_attrs=prefer-standby&max_protocol_version=latest&replication=false":  "TLSv1.3",
+		url + "host=localhost&hostaddr=127.0.0.1&sslmode=verify-full&sslrootcert=" + roots:                  "TLSv1.3",
 
 		"postgresql://a%40b:p+?#@" + addr + "/postgres":                 "TLSv1.3",
 		"postgresql://" + addr + "/postgres?user=a@b&password=p+%3F#":   "TLSv1.3",

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"slices"
 	"time"
 
@@ -98,16 +99,36 @@ func (c connector) tryHosts(ctx context.Context) ([]*connection, error) {
 				continue
 			}
 			conns = append(conns, a.conn)
-			if !a.conn.readOnly {
+			if a.conn.readOnly {
+				waiting = append(waiting, otherAddresses(ctx, a.host, a.conn.line.socket)...)
+			} else {
 				waiting = nil
 				stop()
 			}
 		}
 	}
-	if len(c.hosts) == 1 && len(failures) == 1 {
+	if len(c.hosts) == 1 && len(conns) == 0 {
 		return nil, errors.Unwrap(failures[0]) // callers assert its type
 	}
 	return conns, errors.Join(failures...)
+}
+
+// otherAddresses returns a copy of host for each address of its name but the
+// one that socket reached. One name may stand for a primary and its standbys.
+func otherAddresses(ctx context.Context, host pq.Config, socket net.Conn) []pq.Config {
+	reached, isTCP := socket.RemoteAddr().(*net.TCPAddr)
+	if !isTCP || host.Hostaddr.IsValid() {
+		return nil
+	}
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host.Host) // if it fails, there are no others
+	var others []pq.Config
+	for _, address := range addresses {
+		host.Hostaddr = address.Unmap()
+		if host.Hostaddr != reached.AddrPort().Addr().Unmap() {
+			others = append(others, host)
+		}
+	}
+	return others
 }
 
 // connectTo asks for lastcall's own settings at start-up, but only if the

@@ -12,10 +12,15 @@ import (
 // quotes anything: any part of a malformed string may be a piece of a password.
 
 var (
-	errMalformedURL = errors.New("DATABASE_URL: must be like postgres://user:password@host:5432/name?sslmode=require, " +
-		"with special characters percent-encoded")
+	errMalformedURL = errors.New("DATABASE_URL: must be like " +
+		"postgres://user:password@host:5432/name?sslmode=require, with special characters percent-encoded")
 	errMalformedPairs = errors.New("DATABASE_URL: must be like host=db user=me password='a secret' dbname=name, " +
 		`with a \ before each ' or \ in a value`)
+)
+
+const (
+	quotedValue = `'((?:[^'\\]|\\.)*)'`
+	bareValue   = `((?:[^'\s\\]|\\.)(?:[^\s\\]|\\.)*)`
 )
 
 var (
@@ -24,7 +29,7 @@ var (
 	hostPort   = regexp.MustCompile(`^(?:\[([^\]]+)\]|([^:\[\]]*))(?::(\d*))?$`)
 
 	pairStart = regexp.MustCompile(`^[\w.]+\s*=`)
-	pair      = regexp.MustCompile(`(?s)^([\w.]+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^'\s\\]|\\.)(?:[^\s\\]|\\.)*)|$)\s*`)
+	pair      = regexp.MustCompile(`(?s)^([\w.]+)\s*=\s*(?:` + quotedValue + `|` + bareValue + `|$)\s*`)
 	escaped   = regexp.MustCompile(`(?s)\\(.)`)
 )
 

@@ -35,7 +35,8 @@ func (p *Pool) Listen(ctx context.Context, channel string, wake chan<- struct{})
 // other rules than the pools. This one needs no protocol: the server sends an
 // idle session nothing but notifications and its farewell, so any bytes will do.
 func (c *connection) listen(channel string, wake chan<- struct{}) error {
-	if _, err := c.driverConn.ExecContext(context.Background(), "LISTEN "+pq.QuoteIdentifier(channel), nil); err != nil {
+	command := "LISTEN " + pq.QuoteIdentifier(channel)
+	if _, err := c.driverConn.ExecContext(context.Background(), command, nil); err != nil {
 		return err
 	}
 	signal(wake)

@@ -23,7 +23,8 @@ var clientParameters = map[string]string{
 	"require_auth": "PGREQUIREAUTH", "channel_binding": "PGCHANNELBINDING",
 	"scram_client_key": "", "scram_server_key": "",
 	"oauth_issuer": "", "oauth_client_id": "", "oauth_client_secret": "", "oauth_scope": "",
-	"gssencmode": "PGGSSENCMODE", "gsslib": "PGGSSLIB", "gssdelegation": "PGGSSDELEGATION", "krbsrvname": "PGKRBSRVNAME",
+	"gssencmode": "PGGSSENCMODE", "gsslib": "PGGSSLIB", "gssdelegation": "PGGSSDELEGATION",
+	"krbsrvname": "PGKRBSRVNAME",
 
 	"sslmode": "PGSSLMODE", "requiressl": "PGREQUIRESSL", "ssl": "", "sslnegotiation": "PGSSLNEGOTIATION",
 	"sslcert": "PGSSLCERT", "sslkey": "PGSSLKEY", "sslpassword": "", "sslcertmode": "PGSSLCERTMODE",

@@ -90,7 +90,7 @@ func (p *Pool) Ping(ctx context.Context) error {
 	case standby:
 		return fmt.Errorf("%w: it is a standby; point DATABASE_URL at the primary", errNoWrites)
 	case readOnly:
-		return fmt.Errorf("%w: default_transaction_read_only is on for the role, the database or the server", errNoWrites)
+		return fmt.Errorf("%w: default_transaction_read_only is on for the role, database or server", errNoWrites)
 	case !permitted:
 		return fmt.Errorf("%w: the role lacks INSERT or UPDATE on lastcall_jobs; grant them", errNoWrites)
 	}

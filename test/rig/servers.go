@@ -62,7 +62,8 @@ type Redis struct {
 func NewRedis(t T, args ...string) Redis {
 	s := &Server{Port: Port(), Dir: Dir(t), t: t, ready: "Ready to accept connections", stop: syscall.SIGTERM}
 	s.command = func() *exec.Cmd {
-		return Command(nil, "redis-server", append([]string{"--bind", "127.0.0.1", "--port", strconv.Itoa(s.Port), "--dir", s.Dir, "--save", ""}, args...)...)
+		usual := []string{"--bind", "127.0.0.1", "--port", strconv.Itoa(s.Port), "--dir", s.Dir, "--save", ""}
+		return Command(nil, "redis-server", append(usual, args...)...)
 	}
 	client := redis.NewClient(&redis.Options{Addr: Addr(s.Port), Protocol: 2})
 	t.Cleanup(func() { _ = client.Close() })
@@ -123,7 +124,8 @@ func startPostgres(t T, programs string, create, args []string) Postgres {
 		t.Fatal(err, string(out))
 	}
 	s.command = func() *exec.Cmd {
-		return program("postgres", append([]string{"-h", "127.0.0.1", "-p", strconv.Itoa(s.Port), "-k", ""}, args...)...)
+		usual := []string{"-h", "127.0.0.1", "-p", strconv.Itoa(s.Port), "-k", ""}
+		return program("postgres", append(usual, args...)...)
 	}
 	db, err := sqlx.Open("postgres", DatabaseURL(s.Port))
 	Must(t, err)

@@ -25,8 +25,9 @@ var (
 	downSection = regexp.MustCompile(`(?ism)^\s*--\s*\+goose\s+down\b.*`)
 	comments    = regexp.MustCompile(`(?s)('[^']*'|"[^"]*")|--[^\n]*|/\*.*?\*/`)
 	skipsIndex  = regexp.MustCompile(`(?i)\bINDEX\s+CONCURRENTLY\s+IF\s+NOT\s+EXISTS\b`)
-	createIndex = regexp.MustCompile(`(?i)\bCREATE\s+(?:UNIQUE\s+)?INDEX\s+(?:CONCURRENTLY\s+)?(?:IF\s+NOT\s+EXISTS\s+)?` +
-		`(` + identifier + `)\s+ON\s+(?:ONLY\s+)?(?:(` + identifier + `)\s*\.\s*)?(` + identifier + `)\s*(?:\(|USING\b)`)
+	createIndex = regexp.MustCompile(`(?i)\bCREATE\s+(?:UNIQUE\s+)?INDEX\s+(?:CONCURRENTLY\s+)?` +
+		`(?:IF\s+NOT\s+EXISTS\s+)?(` + identifier + `)\s+ON\s+(?:ONLY\s+)?` +
+		`(?:(` + identifier + `)\s*\.\s*)?(` + identifier + `)\s*(?:\(|USING\b)`)
 	setPath = regexp.MustCompile(`(?i)\b(?:SET\s+(?:SESSION\s+|LOCAL\s+)?(?:search_path\s*(?:=|TO\b)|SCHEMA\s*')|` +
 		`set_config\s*\(\s*'search_path')([^;]*)`)
 	pathWord = regexp.MustCompile(identifier)
