@@ -6,8 +6,11 @@ RUN go mod download
 COPY . .
 ARG VERSION=devel
 RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X github.com/lastcall/lastcall/services/app.version=$VERSION" -o bin/lastcall .
+RUN mkdir -p /empty && mkdir -m 1777 /empty/tmp
 
 FROM scratch
+# Large uploads spill into /tmp.
+COPY --from=build /empty /
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/bin/lastcall /lastcall
 USER 65532:65532

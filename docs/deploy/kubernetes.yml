@@ -42,6 +42,10 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: { drop: [ALL] }
             seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp } # large uploads spill here
+      volumes:
+        - { name: tmp, emptyDir: {} }
 ---
 apiVersion: v1
 kind: Service

@@ -93,7 +93,7 @@ func TestEveryMistakeIsNamedAndNoValueRepeated(t *testing.T) {
 func TestSecretsAreMasked(t *testing.T) {
 	for _, url := range []string{
 		"postgres://u:hunter2@h/d", "postgres://h/d?password=hunter2", "host=h password=hunter2", "postgres://u:1/hunter2@h/d",
-		"redis://hunter2@h", "redis://:hunter2#x@h", "u:hunter2@h",
+		"redis://hunter2@h", "redis://:hunter2#x@h", "u:hunter2@h", "postgres://h/d?oauth_client_secret=hunter2",
 	} {
 		if text := (config.Config{DatabaseURL: url, RedisURL: url, RedisPassword: "hunter2", APIToken: "hunter2"}).String(); strings.Contains(text, "hunter2") {
 			t.Errorf("%s shows in:\n%s", url, text)

@@ -70,27 +70,35 @@ func (c *Config) fitDrain(l launcher) {
 	}
 
 	certain := stated || l.fixed
-	if certain || !isSet("WORKER_SHUTDOWN_TIMEOUT") {
+	c.fitTimeouts(certain || !isSet("WORKER_SHUTDOWN_TIMEOUT"), certain || !isSet("API_SHUTDOWN_TIMEOUT"))
+}
+
+// Settle checks settings that a program has changed since they were as in before,
+// and fits the drain as [Load] would have, had they come from the environment.
+func (c *Config) Settle(before Config) error {
+	if err := c.validate(); err != nil {
+		return err
+	}
+	if c.ShutdownGracePeriod == 0 {
+		return nil
+	}
+	stated := isSet("SHUTDOWN_GRACE_PERIOD") || c.ShutdownGracePeriod != before.ShutdownGracePeriod
+	certain := stated || findLauncher().fixed
+	c.fitTimeouts(certain, certain || c.APIShutdownTimeout == before.APIShutdownTimeout)
+	return nil
+}
+
+// fitTimeouts shortens the timeouts that it is told to, and lengthens the grace
+// period for the others.
+func (c *Config) fitTimeouts(worker, api bool) {
+	if worker {
 		c.WorkerShutdownTimeout = c.Fit(c.WorkerShutdownTimeout)
 	}
-	if certain || !isSet("API_SHUTDOWN_TIMEOUT") {
+	if api {
 		c.fitAPI()
 	}
 	longest := max(c.WorkerShutdownTimeout, c.ShutdownDelay+c.APIShutdownTimeout)
 	c.ShutdownGracePeriod = max(c.ShutdownGracePeriod, longest+closingTime)
-}
-
-// Settle checks settings that a program has changed since [Load], and shortens
-// the timeouts to end within the grace period.
-func (c *Config) Settle() error {
-	if err := c.validate(); err != nil {
-		return err
-	}
-	if c.ShutdownGracePeriod > 0 {
-		c.WorkerShutdownTimeout = c.Fit(c.WorkerShutdownTimeout)
-		c.fitAPI()
-	}
-	return nil
 }
 
 // fitAPI has the delay give way first, down to half of the time.

@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
+	"regexp"
 	"strings"
 )
 
 const masked = "xxxxx"
+
+var secretName = regexp.MustCompile(`pass|key|secret|token`)
 
 // String lists the settings as NAME=value lines, with secrets masked.
 func (c Config) String() string {
@@ -39,7 +42,7 @@ func maskURL(text string) string {
 	}
 	query := u.Query()
 	for name := range query {
-		if lower := strings.ToLower(name); strings.Contains(lower, "pass") || strings.Contains(lower, "key") {
+		if lower := strings.ToLower(name); secretName.MatchString(lower) {
 			query.Set(name, masked)
 		}
 	}

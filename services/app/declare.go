@@ -70,7 +70,7 @@ func (a *App) checkConfig() error {
 		}
 	}
 	if changed {
-		mistakes = append(mistakes, a.Config.Settle())
+		mistakes = append(mistakes, a.Config.Settle(a.opened))
 	}
 	return errors.Join(mistakes...)
 }
