@@ -7,6 +7,8 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // rescue ends a request whose handler did not return. panicked is what recover
@@ -26,7 +28,7 @@ func (x *exchange) rescue(panicked any) {
 	case nil:
 		x.setFailure(fmt.Sprintf("the handler called runtime.Goexit\n%s", debug.Stack()))
 	default:
-		x.setFailure(fmt.Sprintf("panic: %s\n%s", describe(panicked), debug.Stack()))
+		x.setFailure(fmt.Sprintf("panic: %s\n%s", defend.Text(panicked), debug.Stack()))
 	}
 	if answered {
 		panic(http.ErrAbortHandler) // half an answer must not look whole

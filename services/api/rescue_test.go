@@ -24,6 +24,11 @@ type badStringer struct{}
 
 func (badStringer) String() string { panic("no text") }
 
+type loop struct{}
+
+func (loop) Error() string { return "again" }
+func (loop) Unwrap() error { return loop{} }
+
 type exitingError struct{}
 
 func (exitingError) Error() string {
@@ -45,12 +50,13 @@ func TestNoValueOfAHandlerGetsPastTheDrain(t *testing.T) {
 		answer, logged string
 	}{
 		"nil":             {fails(nil), answered, "<nil>"},
-		"nil *url.Error":  {fails((*url.Error)(nil)), answered, "*url.Error(<nil>)"},
-		"nil *pq.Error":   {fails((*pq.Error)(nil)), answered, "*pq.Error(<nil>)"},
-		"no text":         {fails(errors.New("")), answered, "*errors.errorString()"},
-		"Error panics":    {fails(bomb{}), answered, "bomb(unprintable)"},
+		"nil *url.Error":  {fails((*url.Error)(nil)), answered, "a nil *url.Error"},
+		"nil *pq.Error":   {fails((*pq.Error)(nil)), answered, "a nil *pq.Error"},
+		"no text":         {fails(errors.New("")), answered, "with no text"},
+		"Error panics":    {fails(bomb{}), answered, "bomb that cannot be printed"},
+		"wraps itself":    {fails(loop{}), answered, "wraps itself"},
 		"Error exits":     {fails(exitingError{}), answered, "runtime.Goexit"},
-		"panic, Error":    {panics(bomb{}), answered, "panic: api_test.bomb"},
+		"panic, Error":    {panics(bomb{}), answered, "panic: a api_test.bomb"},
 		"panic, String":   {panics(badStringer{}), answered, "no text"},
 		"panic, exits":    {panics(exitingError{}), "EOF", "status=500"},
 		"panic, a slice":  {panics([]int{7}), answered, "panic: [7]"},

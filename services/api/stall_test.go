@@ -138,14 +138,14 @@ func TestASlowReaderGetsEverything(t *testing.T) {
 	content := make([]byte, tooMuch)
 	rand.Read(content)
 	together(t, senders(t, content), func(t *testing.T, send func(http.ResponseWriter) error) {
+		got := bytes.NewBuffer(make([]byte, 0, tooMuch+4096)) // to grow it would be a pause
 		conn := open(t, startImpatient(t, func(w http.ResponseWriter, _ *http.Request) {
 			if err := send(w); err != nil {
 				t.Error(err)
 			}
 		}), "GET / HTTP/1.0\r\n\r\n")
-		var got bytes.Buffer
 		for range 25 { // too slowly for the kernel to wake the writer in time
-			_, _ = io.CopyN(&got, conn, 64<<10)
+			_, _ = io.CopyN(got, conn, 64<<10)
 			time.Sleep(stall / 10)
 		}
 		if _, err := got.ReadFrom(conn); err != nil || !bytes.HasSuffix(got.Bytes(), content) {

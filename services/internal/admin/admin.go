@@ -41,6 +41,8 @@ type Server struct {
 	Probes   *api.Probes
 	Metrics  *Metrics
 	Log      *slog.Logger
+
+	stallTimeout time.Duration // zero for the default
 }
 
 // Run implements [supervisor.Service].
@@ -52,7 +54,8 @@ func (s *Server) Run(ctx context.Context, ready func()) (err error) {
 		}
 	}
 	s.Log.Info("admin starting", "url", "http://"+socket.Addr().String())
-	server := httpserver.New(ctx, socket, httpserver.Options{Handler: s.handler(), Log: s.Log})
+	options := httpserver.Options{Handler: s.handler(), Log: s.Log, StallTimeout: s.stallTimeout}
+	server := httpserver.New(ctx, socket, options)
 	defer server.Close()
 	defer context.AfterFunc(ctx, server.Close)() // nothing here is worth holding up the exit
 	ready()

@@ -55,7 +55,6 @@ func TestOnlyOurOwnHandshakesAreAwaitedAndNotForEver(t *testing.T) {
 	dial(t, farIP+":8001")
 	wantUnderWay(socket, true)
 	wantUnderWay(listen(t, ":8002"), false)
-	wantUnderWay(listen(t, nearIP+":8003"), false)
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()

@@ -27,6 +27,9 @@ func (stallError) Error() string { return "the client stalled" }
 func (stallError) Timeout() bool { return true }
 func (stallError) Unwrap() error { return os.ErrDeadlineExceeded }
 
+// triesPerTimeout is how often a blocked write is tried within the stall timeout.
+const triesPerTimeout = 30
+
 // A stallState is the part of a conn that finds stalls. conn.mu guards it.
 type stallState struct {
 	readDeadline, writeDeadline time.Time // as net/http or a handler set them
@@ -110,7 +113,6 @@ func (c *conn) SetWriteDeadline(t time.Time) error {
 // timeout, to be tried again. Left alone, the kernel would wake it only when a
 // third of its buffer is free, and a slow reader would seem to have stopped.
 func (c *conn) applyWriteDeadline() error {
-	const triesPerTimeout = 30
 	if c.limitsWrite() {
 		return c.Conn.SetWriteDeadline(time.Now().Add(c.listener.stallTimeout / triesPerTimeout))
 	}
@@ -133,17 +135,19 @@ func (c *conn) Write(p []byte) (int, error) {
 // writeOrStall calls write, with the number of bytes written so far, until it
 // has finished or the client has stopped reading.
 func (c *conn) writeOrStall(write func(written int64) (int64, error)) (written int64, err error) {
-	var lastProgress time.Time
+	futile := 0 // tries are counted, and not time, so a pause of this process is no stall
 	for {
 		n, err := write(written)
 		written += n
 		if !errors.Is(err, os.ErrDeadlineExceeded) || !c.renewWriteDeadline() {
 			return written, err
 		}
-		if n > 0 || lastProgress.IsZero() {
-			lastProgress = time.Now()
+		if n > 0 {
+			futile = 0
+		} else {
+			futile++
 		}
-		if time.Since(lastProgress) >= c.listener.stallTimeout {
+		if futile > triesPerTimeout {
 			c.reset()
 			return written, c.stalled("write")
 		}
