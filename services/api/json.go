@@ -83,9 +83,12 @@ func Decode(w http.ResponseWriter, r *http.Request, into any) bool {
 // takesJSON allows the form type, which is what curl -d sends.
 func takesJSON(h http.Header) bool {
 	kind, _, _ := strings.Cut(strings.ToLower(h.Get("Content-Type")), ";")
-	kind, encoding := strings.TrimSpace(kind), h.Get("Content-Encoding")
-	return (encoding == "" || encoding == "identity") &&
-		(kind == "" || kind == "application/json" || kind == "application/x-www-form-urlencoded" || strings.HasSuffix(kind, "+json"))
+	kind = strings.TrimSpace(kind)
+	if encoding := h.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
+		return false
+	}
+	isJSON := kind == "application/json" || strings.HasSuffix(kind, "+json")
+	return isJSON || kind == "" || kind == "application/x-www-form-urlencoded"
 }
 
 // A Duration is a [time.Duration] that JSON shows as text, such as "1m30s".

@@ -19,8 +19,10 @@ func TestNoUncleanPathReachesAHandler(t *testing.T) {
 	for name, setup := range map[string]func(*api.Server){
 		"mux":            func(s *api.Server) { s.Router.HandleFunc("/files/{name:.*}", showName) },
 		"UseEncodedPath": func(s *api.Server) { s.Router.UseEncodedPath().HandleFunc("/files/{name:.*}", showName) },
-		"subrouter":      func(s *api.Server) { s.Router.PathPrefix("/files").Subrouter().HandleFunc("/{name:.*}", showName) },
-		"not found":      func(s *api.Server) { s.Router.NotFoundHandler = http.HandlerFunc(showName) },
+		"subrouter": func(s *api.Server) {
+			s.Router.PathPrefix("/files").Subrouter().HandleFunc("/{name:.*}", showName)
+		},
+		"not found": func(s *api.Server) { s.Router.NotFoundHandler = http.HandlerFunc(showName) },
 		"ServeMux": func(s *api.Server) {
 			mounted := http.NewServeMux()
 			mounted.HandleFunc("/files/{name...}", showName)
@@ -74,7 +76,9 @@ func TestEmptySegmentsPassWhereAStockRouterLetsThem(t *testing.T) {
 func TestARewrittenPathIsCheckedAgain(t *testing.T) {
 	t.Parallel()
 	server := startBare(t, func(s *api.Server) {
-		s.Middleware = append(s.Middleware, func(next http.Handler) http.Handler { return http.StripPrefix("/v1", next) })
+		s.Middleware = append(s.Middleware, func(next http.Handler) http.Handler {
+			return http.StripPrefix("/v1", next)
+		})
 		s.Router.NotFoundHandler = http.HandlerFunc(showName)
 	})
 	wantAll(t, "stripped", ask(t, server.addr, "GET /v1../x"), "400 Bad")

@@ -243,7 +243,9 @@ func TestAFileGoesOutBySendfile(t *testing.T) {
 	defer file.Close()
 	spy := sendfileSpy{file, make(chan bool, 1)}
 	server := startBare(t, func(s *api.Server) {
-		s.Router.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { http.ServeContent(w, r, "", time.Time{}, spy) })
+		s.Router.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+			http.ServeContent(w, r, "", time.Time{}, spy)
+		})
 	})
 	wantAll(t, "the file", ask(t, server.addr, "GET /"), "200 OK", "this very text")
 	receive(t, spy.asked)
@@ -257,7 +259,7 @@ func TestAHijackedConnectionThatIsDroppedGetsClosed(t *testing.T) {
 	conn := open(t, server.addr, get)
 	for began := time.Now(); time.Since(began) < patience; runtime.GC() {
 		_ = conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
-		if _, err := conn.Read(make([]byte, 1)); err == io.EOF {
+		if _, err := conn.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
 			wantAll(t, "the log", server.finalLog(), "server stopped cleanly")
 			return
 		}

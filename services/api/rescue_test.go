@@ -44,6 +44,9 @@ func TestNoValueOfAHandlerGetsPastTheDrain(t *testing.T) {
 	panics := func(value any) http.HandlerFunc {
 		return func(http.ResponseWriter, *http.Request) { panic(value) }
 	}
+	exits := func(http.ResponseWriter, *http.Request) { runtime.Goexit() }
+	encodes := func(w http.ResponseWriter, _ *http.Request) { api.JSON(w, http.StatusOK, bomb{}) }
+	decodes := func(w http.ResponseWriter, r *http.Request) { api.Decode(w, r, &bomb{}) }
 	const answered = `500 Internal|{"error":"internal error"}`
 	for name, c := range map[string]struct {
 		handler        http.HandlerFunc
@@ -61,9 +64,9 @@ func TestNoValueOfAHandlerGetsPastTheDrain(t *testing.T) {
 		"panic, exits":    {panics(exitingError{}), "EOF", "status=500"},
 		"panic, a slice":  {panics([]int{7}), answered, "panic: [7]"},
 		"panic, with nil": {panics(nil), answered, "nil argument"},
-		"Goexit":          {func(http.ResponseWriter, *http.Request) { runtime.Goexit() }, answered, "runtime.Goexit"},
-		"MarshalJSON":     {func(w http.ResponseWriter, _ *http.Request) { api.JSON(w, 200, bomb{}) }, answered, "bomb"},
-		"UnmarshalJSON":   {func(w http.ResponseWriter, r *http.Request) { api.Decode(w, r, &bomb{}) }, answered, "bomb"},
+		"Goexit":          {exits, answered, "runtime.Goexit"},
+		"MarshalJSON":     {encodes, answered, "bomb"},
+		"UnmarshalJSON":   {decodes, answered, "bomb"},
 		"panic, hijacked": {func(w http.ResponseWriter, _ *http.Request) {
 			conn, _, _ := w.(http.Hijacker).Hijack()
 			t.Cleanup(func() { conn.Close() }) // which keeps it from the collector

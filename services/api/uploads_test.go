@@ -53,8 +53,10 @@ func TestUploadsLeaveNoFile(t *testing.T) {
 		}
 	}
 	for name, setup := range map[string]func(s *api.Server, parse http.Handler){
-		"a route":   func(s *api.Server, parse http.Handler) { s.Router.Handle("/", parse) },
-		"a panic":   func(s *api.Server, parse http.Handler) { s.Router.Handle("/", then(parse, func() { panic("no") })) },
+		"a route": func(s *api.Server, parse http.Handler) { s.Router.Handle("/", parse) },
+		"a panic": func(s *api.Server, parse http.Handler) {
+			s.Router.Handle("/", then(parse, func() { panic("no") }))
+		},
 		"not found": func(s *api.Server, parse http.Handler) { s.Router.NotFoundHandler = parse },
 		"in Use":    func(s *api.Server, parse http.Handler) { use(s, copying, instead(parse), copying) },
 		"behind copies": func(s *api.Server, parse http.Handler) {

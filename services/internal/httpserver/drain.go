@@ -28,7 +28,7 @@ func (s *Server) StopAccepting(ctx context.Context) {
 		s.awaitHandshakes(ctx)
 	}
 	for readable(socket) && pause(ctx, time.Millisecond) {
-		s.sweep(silenceTime)
+		s.sweep(silenceTime) // Serve may be out of descriptors
 	}
 }
 

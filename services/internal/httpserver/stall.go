@@ -170,7 +170,8 @@ func (c *conn) reset() {
 }
 
 func (c *conn) stalled(op string) error {
-	return &net.OpError{Op: op, Net: c.LocalAddr().Network(), Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: ErrStalled}
+	local := c.LocalAddr()
+	return &net.OpError{Op: op, Net: local.Network(), Source: local, Addr: c.RemoteAddr(), Err: ErrStalled}
 }
 
 // A file is a source that sendfile may take, and that can be read again.
