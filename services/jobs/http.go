@@ -17,6 +17,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // Routes adds /jobs to router, behind guard. It takes jobs for the given
@@ -129,6 +130,7 @@ func serveJob(act func(context.Context, string) (Job, error)) http.HandlerFunc {
 // Fail is [api.Fail], except that it answers this package's errors with 400,
 // 404 or 409, and their text.
 func Fail(w http.ResponseWriter, r *http.Request, err error) {
+	err = defend.Error(err)
 	switch {
 	case errors.Is(err, ErrInvalid):
 		api.Error(w, http.StatusBadRequest, err.Error())
