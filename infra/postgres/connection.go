@@ -6,9 +6,15 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io"
 	"syscall"
 	"time"
 )
+
+// ErrInterrupted is the error of a statement, outside a transaction, whose
+// connection ended before the answer. It is an outage.
+var ErrInterrupted = fmt.Errorf("the connection to Postgres ended, and the statement may have taken effect: %w",
+	io.ErrUnexpectedEOF)
 
 // driverConn is all that database/sql asks of lib/pq's connection.
 type driverConn interface {
@@ -83,10 +89,13 @@ func (c *connection) run(ctx context.Context, statement func() error) error {
 		return err
 	}
 	var err error
-	if c.own && !c.inTx {
-		err = repeatIfReset(c.runOwn(ctx, statement))
-	} else {
+	switch {
+	case c.inTx:
 		err = statement()
+	case c.own:
+		err = repeatIfReset(c.runOwn(ctx, statement))
+	default:
+		err = c.runOnce(statement)
 	}
 	c.heard = time.Now()
 	if code(err) != readOnlyTransaction {
@@ -96,6 +105,17 @@ func (c *connection) run(ctx context.Context, statement func() error) error {
 		return misuse{err}
 	}
 	c.alarms.readOnly.raise()
+	return err
+}
+
+// runOnce keeps database/sql from repeating a statement that may have committed.
+// lib/pq asks it to whenever a connection ends, even with the statement sent.
+func (c *connection) runOnce(statement func() error) error {
+	wasValid := c.driverConn.IsValid() // if not, lib/pq sends nothing
+	err := statement()
+	if wasValid && errors.Is(err, driver.ErrBadConn) {
+		return ErrInterrupted
+	}
 	return err
 }
 

@@ -13,6 +13,8 @@ import (
 	"github.com/jmoiron/sqlx"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/database"
+
+	"github.com/lastcall/lastcall/infra/postgres"
 )
 
 // apply runs one migration and records it. Its error names the file.
@@ -32,7 +34,7 @@ func (m *Migrator) apply(ctx context.Context, s *set, source *goose.Source, held
 		return nil
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
-	case errors.Is(err, driver.ErrBadConn): // lib/pq drops the server's reason
+	case errors.Is(err, driver.ErrBadConn), errors.Is(err, postgres.ErrInterrupted): // lib/pq drops the server's reason
 		err = fmt.Errorf("its connection was ended, as by a restart or the role's transaction_timeout; "+
 			"the server's log says why: %w", err)
 	}
