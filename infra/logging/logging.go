@@ -105,7 +105,14 @@ type handler struct {
 }
 
 func (h handler) Handle(ctx context.Context, r slog.Record) error {
-	return h.write(ctx, r, r.Level >= slog.LevelWarn)
+	return h.write(ctx, r, r.Level >= slog.LevelWarn || isStandardLine(ctx, r))
+}
+
+// isStandardLine recognises the lines of package log that come by way of slog,
+// as they do once a program has called slog.SetDefault itself. Only those have
+// neither a caller nor a context.
+func isStandardLine(ctx context.Context, r slog.Record) bool {
+	return r.PC == 0 && ctx == context.Background()
 }
 
 func (h handler) write(ctx context.Context, r slog.Record, urgent bool) error {

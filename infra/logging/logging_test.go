@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	stdlog "log"
 	"log/slog"
 	"regexp"
 	"strconv"
@@ -117,6 +118,23 @@ func TestUrgentLinesAreWrittenWhenTheCallReturns(t *testing.T) {
 	})
 }
 
+func TestTheStandardLoggerStaysUrgentUnderAProgramsOwnDefault(t *testing.T) {
+	defer stdlog.SetFlags(stdlog.Flags())
+	defer stdlog.SetOutput(stdlog.Writer())
+	defer slog.SetDefault(slog.Default())
+	synctest.Test(t, func(t *testing.T) {
+		var out bytes.Buffer
+		log, output := logging.New(&out, "json", slog.LevelInfo)
+		defer output.Close()
+		logging.SetDefault(log)
+		slog.SetDefault(log.With("service", "shop"))
+		stdlog.Print("the key is missing")
+		if !strings.Contains(out.String(), "the key is missing") {
+			t.Errorf("when the call returned: %q", &out)
+		}
+	})
+}
+
 // tally returns how many lines of the log hold "xxx", and how many it says it dropped.
 func tally(log string) (written, dropped int) {
 	for _, m := range regexp.MustCompile(`"log lines dropped","lines":(\d+)`).FindAllStringSubmatch(log, -1) {
@@ -162,7 +180,7 @@ func TestASlowReaderCannotHoldUpAShutdown(t *testing.T) {
 		for range 3000 {
 			log.Info(strings.Repeat("x", 1000))
 		}
-		log.Warn("last words")
+		log.Info("last words")
 		output.FlushBy(began.Add(time.Second))
 		output.Close()
 		written, dropped := tally(out.String())

@@ -17,7 +17,7 @@ const (
 
 	// Past slowBacklog bytes, callers wait for the reader. If they cannot, the
 	// backlog grows: routine lines are dropped past fullBacklog, and urgent ones
-	// past twice that.
+	// past twice that. In a shutdown the oldest go instead, past twice that too.
 	slowBacklog = 256 << 10
 	fullBacklog = 1 << 20
 
@@ -87,11 +87,7 @@ func (o *Output) FlushBy(deadline time.Time) {
 	if o.awaitFor(idle, func() time.Duration { return left - stuckAfter }) {
 		return
 	}
-	if excess := o.backlog.Len() - lastWords; excess > 0 {
-		older := o.takeLines(excess)
-		o.settled += int64(len(older))
-		o.countDropped(older)
-	}
+	o.dropOldest(lastWords)
 	left = min(time.Until(deadline), stuckAfter)
 	o.behind = !o.awaitFor(idle, func() time.Duration { return left })
 }
@@ -114,7 +110,9 @@ func (o *Output) admit(urgent bool) (admitted, flush bool) {
 		limit = fullBacklog
 		o.await(func() bool { return o.stopping || o.backlog.Len() < slowBacklog })
 	}
-	if o.backlog.Len() >= limit {
+	if o.stopping {
+		o.dropOldest(2 * fullBacklog) // the newest lines say how the shutdown went
+	} else if o.backlog.Len() >= limit {
 		o.dropped++
 		o.unreported++
 		return false, false
@@ -174,6 +172,15 @@ func (o *Output) takeLines(size int) []byte {
 		end = bytes.IndexByte(text, '\n')
 	}
 	return o.backlog.Next(end + 1)
+}
+
+// dropOldest shortens the backlog to about keep bytes.
+func (o *Output) dropOldest(keep int) {
+	if excess := o.backlog.Len() - keep; excess > 0 {
+		oldest := o.takeLines(excess)
+		o.settled += int64(len(oldest))
+		o.countDropped(oldest)
+	}
 }
 
 func (o *Output) countDropped(text []byte) {
