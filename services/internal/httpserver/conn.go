@@ -63,9 +63,25 @@ func track(socket net.Conn, state http.ConnState) {
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.readOrStall(p)
 	if n > 2 || len(bytes.Trim(p[:n], "\r\n")) > 0 { // old clients follow a body with a blank line
-		c.silentSince.Store(busy)
+		wasSilent := c.silentSince.Swap(busy) != busy
+		if wasSilent && n < firstPeek {
+			c.limitHeaders()
+		}
 	}
 	return n, err
+}
+
+// firstPeek is how many bytes net/http awaits on an idle connection before it
+// replaces the idle timeout with the one for headers.
+const firstPeek = 4
+
+// limitHeaders starts the time limit on the headers of the next request.
+func (c *conn) limitHeaders() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.state == http.StateIdle {
+		_ = c.Conn.SetReadDeadline(time.Now().Add(headerTimeout))
+	}
 }
 
 // silentFor reports whether the connection has had no request for so long.

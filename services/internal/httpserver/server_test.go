@@ -122,6 +122,21 @@ func (c spiedConn) SetReadDeadline(t time.Time) error {
 	return c.Conn.SetReadDeadline(t)
 }
 
+// await returns once a deadline is set that leaves the wanted time.
+func (l deadlineSpy) await(t *testing.T, what string, wanted func(left time.Duration) bool) {
+	t.Helper()
+	for giveUp := time.After(patience); ; {
+		select {
+		case deadline := <-l.deadlines:
+			if wanted(time.Until(deadline)) {
+				return
+			}
+		case <-giveUp:
+			t.Fatal("the connection was not given", what)
+		}
+	}
+}
+
 func TestAnIdleConnectionOutlastsALoadBalancers(t *testing.T) {
 	t.Parallel()
 	socket := deadlineSpy{listen(t, "127.0.0.1:0"), make(chan time.Time, 100)}
@@ -129,14 +144,20 @@ func TestAnIdleConnectionOutlastsALoadBalancers(t *testing.T) {
 	if err := roundTrip(dial(t, socket.Addr().String())); err != nil {
 		t.Fatal(err)
 	}
-	for giveUp := time.After(patience); ; {
-		select {
-		case deadline := <-socket.deadlines:
-			if time.Until(deadline) > 15*time.Minute {
-				return
-			}
-		case <-giveUp:
-			t.Fatal("the connection would be closed within 15 minutes")
-		}
+	socket.await(t, "over 15 minutes", func(left time.Duration) bool { return left > 15*time.Minute })
+}
+
+func TestTheFirstBytesOfALaterRequestStartTheHeaderTimeout(t *testing.T) {
+	t.Parallel()
+	socket := deadlineSpy{listen(t, "127.0.0.1:0"), make(chan time.Time, 100)}
+	start(t, socket)
+	client := dial(t, socket.Addr().String())
+	if err := roundTrip(client); err != nil {
+		t.Fatal(err)
 	}
+	socket.await(t, "the idle timeout", func(left time.Duration) bool { return left > headerTimeout })
+	if _, err := io.WriteString(client, "GE"); err != nil {
+		t.Fatal(err)
+	}
+	socket.await(t, "the header timeout", func(left time.Duration) bool { return left > 0 && left <= headerTimeout })
 }
