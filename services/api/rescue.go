@@ -60,7 +60,8 @@ func (x *exchange) answerInternalError(exiting bool) {
 // CORS, a page would see a network error in place of the 500.
 func holdsForAnyAnswer(name string) bool {
 	switch name {
-	case "Vary", "Strict-Transport-Security", "Content-Security-Policy", "X-Content-Type-Options", "X-Frame-Options":
+	case "Vary", "Strict-Transport-Security", "Content-Security-Policy", "Content-Security-Policy-Report-Only",
+		"Permissions-Policy", "Referrer-Policy", "X-Content-Type-Options", "X-Frame-Options":
 		return true
 	}
 	return strings.HasPrefix(name, "Access-Control-") || strings.HasPrefix(name, "Cross-Origin-")

@@ -89,6 +89,8 @@ func TestAPanicKeepsTheHeadersOfPolicyAndNoOthers(t *testing.T) {
 		s.CORSOrigins = []string{"https://a.example"}
 		s.Router.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Strict-Transport-Security", "max-age=9")
+			w.Header().Set("Referrer-Policy", "no-referrer")
+			w.Header().Set("Permissions-Policy", "camera=()")
 			w.Header().Set("Cache-Control", "max-age=9")
 			w.Header().Set("Content-Encoding", "gzip")
 			w.Header().Set("Set-Cookie", "session=1")
@@ -97,7 +99,8 @@ func TestAPanicKeepsTheHeadersOfPolicyAndNoOthers(t *testing.T) {
 	})
 	wantAll(t, "the answer", ask(t, server.addr, "GET /", "Origin: https://a.example", "X-Request-Id: mine"),
 		"500", "Access-Control-Allow-Origin: https://a.example", "Access-Control-Expose-Headers", "Vary: Origin",
-		"X-Request-Id: mine", "Strict-Transport-Security", "!Cache-Control", "!gzip", "!Set-Cookie")
+		"X-Request-Id: mine", "Strict-Transport-Security", "Referrer-Policy", "Permissions-Policy",
+		"!Cache-Control", "!gzip", "!Set-Cookie")
 }
 
 // This one is for the race detector.
