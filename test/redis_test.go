@@ -117,7 +117,8 @@ func TestALongTaskFinishesOnceOnAFullRedis(t *testing.T) {
 	rig.Must(t, s.redis.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	has(t, p.do("GET /health", ""), "503", `"database":"up","redis":"down"`)
 	rig.Until(t, "it has ended", func() bool { return strings.Contains(p.Log(), "task completed") || s.state("long") != "active 0" })
-	has(t, p.Await("task completed").Log(), "!task failed", "!dead worker")
+	has(t, p.Await("task completed").Log(), "!task failed", "!dead worker", "!ERR")
+	has(t, p.do("GET /worker/status", ""), `"workers":1`)
 	equal(t, "runs", strings.Count(p.Log(), "task began"), 1)
 }
 

@@ -30,6 +30,9 @@ func (b *Broker) EvalSha(ctx context.Context, sha string, keys []string, args ..
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
+	if len(keys) > 0 && strings.HasPrefix(keys[0], "asynq:servers:") {
+		return redis.NewCmdResult(nil, redis.ErrNoScript) // the server's heartbeat, which Eval changes
+	}
 	return b.Client.EvalSha(ctx, sha, keys, args...)
 }
 
@@ -40,7 +43,23 @@ func (b *Broker) Eval(ctx context.Context, script string, keys []string, args ..
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
-	return b.Client.Eval(ctx, script, keys, args...)
+	return b.Client.Eval(ctx, evenIfFull+script, keys, args...)
+}
+
+// evenIfFull begins a script with a removal, after which a full Redis allows its
+// other writes. Without that, a worker would seem dead while it empties Redis.
+const evenIfFull = `redis.call("DEL", "lastcall:nothing") `
+
+var announceScript = redis.NewScript(evenIfFull + `return redis.call("ZADD", KEYS[1], ARGV[1], ARGV[2])`)
+
+// ZAdd is how the server's heartbeat lists it as live.
+func (b *Broker) ZAdd(ctx context.Context, key string, members ...redis.Z) *redis.IntCmd {
+	for _, m := range members {
+		if err := announceScript.Run(ctx, b.Client, []string{key}, m.Score, m.Member).Err(); err != nil {
+			return redis.NewIntResult(0, err)
+		}
+	}
+	return redis.NewIntResult(0, nil)
 }
 
 // answer returns nil for a call that has to go to Redis.

@@ -19,7 +19,7 @@ func (c cycle) Unwrap() error { return c }
 type carelessIs struct{ code int }
 
 func (carelessIs) Error() string          { return "careless" }
-func (e carelessIs) Is(target error) bool { return target.(carelessIs).code == e.code } //nolint:errorlint // the flaw
+func (e carelessIs) Is(target error) bool { return target.(carelessIs).code == e.code }
 
 type unprintable struct{}
 

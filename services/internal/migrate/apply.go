@@ -59,6 +59,9 @@ func (m *Migrator) run(ctx context.Context, s *set, source *goose.Source, held *
 		if err := before.restore(ctx, db); err != nil {
 			return err
 		}
+		if err := checkPath(ctx, db); err != nil {
+			return err
+		}
 		_, inTx := db.(*sql.Tx)
 		if err := indexes.checkValid(ctx, db, inTx); err != nil {
 			return err

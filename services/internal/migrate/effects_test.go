@@ -252,3 +252,21 @@ func TestTheNextHolderWaitsForACommitThatIsUnderWay(t *testing.T) {
 	}
 	expect(t, pool.DB, "SELECT sum(n) FROM jobs", "3")
 }
+
+func TestAMigrationCannotHideTheVersionTablesFromNewConnections(t *testing.T) {
+	t.Parallel()
+	cfg := apptest.Servers(t)
+	const shop = "-- +goose Up\nCREATE SCHEMA shop;\n"
+	setPath := func(path string) string {
+		return "-- +goose Up\n-- +goose StatementBegin\nDO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET search_path TO " +
+			path + "', current_database()); END $$;\n-- +goose StatementEnd\n"
+	}
+	hiding, _ := build(t, cfg, "1_shop.sql", shop, "2_path.sql", setPath("shop"))
+	expectError(t, hiding.Up(t.Context()), "2_path.sql", `as in "shop, public"`)
+
+	for range 2 {
+		mended, pool := build(t, cfg, "1_shop.sql", shop, "2_path.sql", setPath("shop, public"))
+		mustUp(t, mended)
+		expect(t, pool.DB, "SELECT count(*) FROM pg_tables WHERE tablename = 'lastcall_jobs'", "1")
+	}
+}
