@@ -25,6 +25,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/test/rig"
 )
 
@@ -473,7 +474,7 @@ func TestAProgramsMistakeIsNoOutage(t *testing.T) {
 func listenForTest(t *testing.T, pool *postgres.Pool) <-chan struct{} {
 	wake := make(chan struct{}, 1)
 	var listener sync.WaitGroup
-	listener.Go(func() { pool.Listen(t.Context(), "test", wake) })
+	listener.Go(func() { pool.Listen(t.Context(), "test", func(string) { wait.Wake(wake) }) })
 	t.Cleanup(listener.Wait)
 	return wake
 }

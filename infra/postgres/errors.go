@@ -65,6 +65,9 @@ func IsOutage(err error) bool {
 	return inClass(err, "08", "40", "53", "57")
 }
 
+// IsLocked reports whether a statement gave up on a lock, by NOWAIT or lock_timeout.
+func IsLocked(err error) bool { return code(err) == lockNotAvailable }
+
 // IsRefusal reports whether the server refused a statement for the data in it.
 func IsRefusal(err error) bool { return inClass(err, "22", "23", "54") }
 

@@ -85,6 +85,25 @@ func withTimeout(msg string) (_ string, ok bool) {
 	return msg, true
 }
 
+// queuesOfServer reads the queues' names in the message by which an asynq
+// server announces itself.
+func queuesOfServer(msg []byte) (names []string) {
+	const fieldQueues = 5 // a map, whose entries begin with the name
+	for len(msg) > 0 {
+		field, _, size := protowire.ConsumeField(msg)
+		if size < 0 {
+			break
+		}
+		if field == fieldQueues {
+			entry, _ := protowire.ConsumeBytes(msg[1:])
+			name, _ := protowire.ConsumeString(entry[min(1, len(entry)):])
+			names = append(names, name)
+		}
+		msg = msg[size:]
+	}
+	return names
+}
+
 //go:embed lua
 var lua embed.FS
 

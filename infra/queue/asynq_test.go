@@ -42,7 +42,7 @@ func TestAsynqIsAsExpected(t *testing.T) {
 	for file, facts := range map[string][]string{
 		"internal/rdb/rdb.go":        {"LeaseDuration = 30 * time.Second", "statsTTL = 90 * 24 * time.Hour", "r.client.ZAddXX("},
 		"internal/base/base.go":      {`"asynq:{"`, `"asynq:queues"`, `"asynq:servers"`, `"t:"`, `"g:"`},
-		"internal/proto/asynq.proto": {"error_msg = 7", "timeout = 8", "deadline = 9", "last_failed_at = 11", "headers = 15"},
+		"internal/proto/asynq.proto": {"error_msg = 7", "timeout = 8", "deadline = 9", "last_failed_at = 11", "headers = 15", "queues = 5"},
 	} {
 		for _, fact := range facts {
 			if !strings.Contains(read(file), fact) {

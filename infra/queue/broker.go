@@ -9,6 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/infra/slots"
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // lease is asynq's: a worker owns a task this long past its last heartbeat.
@@ -21,16 +23,15 @@ const lease = 30 * time.Second
 //	pump      sends what has been settled, and fetches for the free slots
 //	upkeep    each second: forwards due tasks, recovers those of dead workers
 //
-// It never holds more tasks than the server has slots.
+// It fetches a task only for a slot that it has reserved.
 type Broker struct {
 	*redis.Client
 
 	log       *slog.Logger
 	outage    logging.Outage
 	lanes     []*lane
-	slots     int
-	wake      chan struct{} // for the pump
-	ready     chan *claim   // fetched, and not yet given to the server
+	share     *slots.Source
+	ready     chan *claim // fetched, and not yet given to the server
 	stop      chan struct{}
 	scripts   sync.Map      // SHA-1 → fenced source of asynq's settling scripts
 	fetchWait time.Duration // the pump's own: how long a fetch may take, if it needs longer than other calls
@@ -69,6 +70,8 @@ type claim struct {
 	msg      string
 	fetched  time.Time
 	expires  time.Time // of the server's own copy of the lease; zero until it has the task
+	suspect  bool      // it runs beside no other suspect
+	holders  int       // of its slot: the broker, and its handler
 	returned bool      // put back, so the server's verdict no longer counts
 }
 
@@ -84,11 +87,11 @@ type settle struct {
 func Connections(queues int) int { return queues + 2 }
 
 // NewBroker returns a broker for a server with the given queues and concurrency.
-func NewBroker(rdb *redis.Client, queues map[string]int, slots int, log *slog.Logger) *Broker {
+func NewBroker(rdb *redis.Client, queues map[string]int, concurrency int, share *slots.Source, log *slog.Logger) *Broker {
 	b := &Broker{
 		Client: rdb, log: log, outage: logging.Outage{Log: log, What: "the worker's calls to Redis"},
-		slots: slots, held: map[string]*claim{},
-		wake: make(chan struct{}, 1), ready: make(chan *claim, slots), stop: make(chan struct{}), quiet: make(chan struct{}),
+		share: share, held: map[string]*claim{},
+		ready: make(chan *claim, concurrency), stop: make(chan struct{}), quiet: make(chan struct{}),
 	}
 	for name, weight := range queues {
 		l := &lane{name: name, prefix: prefixOf(name), weight: weight, state: more, emptied: make(chan struct{}, 1)}
@@ -105,6 +108,7 @@ func (b *Broker) Run(ctx context.Context) {
 	}
 	loops.Go(func() { b.upkeep(ctx) })
 	b.pump(ctx)
+	b.share.Withdraw()
 	loops.Wait()
 }
 
@@ -120,35 +124,41 @@ func (b *Broker) Stop() <-chan struct{} {
 		case c := <-b.ready:
 			b.giveUp(c, 0)
 		default:
-			signal(b.wake)
+			wait.Wake(b.share.Wake)
 			return b.quiet
 		}
 	}
 }
 
+// Hold keeps a task's slot taken until release is called, even if the server
+// stops waiting for its handler. ok is false if the server has done so already.
+func (b *Broker) Hold(task Ref) (release func(), ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.claimOf(task)
+	if c == nil {
+		return nil, false
+	}
+	c.holders++
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.letGo(c)
+	}, true
+}
+
 // PutBack returns a running task to the front of its queue with no attempt
-// spent, whatever its handler returns. It reports whether it could.
-func (b *Broker) PutBack(task Ref) bool { return b.Postpone(task, 0, 0, "") }
+// spent, whatever its handler returns.
+func (b *Broker) PutBack(task Ref) { b.Postpone(task, 0, 0, "") }
 
 // Postpone is PutBack with a delay in whole seconds. A task that has been
 // postponed for as long as patience is archived with the reason instead;
 // zero patience never runs out.
-func (b *Broker) Postpone(task Ref, delay, patience time.Duration, reason string) bool {
+func (b *Broker) Postpone(task Ref, delay, patience time.Duration, reason string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	c := b.claimOf(task)
-	if c != nil {
+	if c := b.claimOf(task); c != nil {
 		b.putBack(c, delay, patience, reason)
-	}
-	return c != nil
-}
-
-// PutBackAll puts back every task that is still held.
-func (b *Broker) PutBackAll() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for _, c := range b.held {
-		b.putBack(c, 0, 0, "")
 	}
 }
 
@@ -183,7 +193,7 @@ func (b *Broker) putBack(c *claim, delay, patience time.Duration, reason string)
 		c.returned = true
 		args := []any{c.lane.prefix, c.ID, c.token, time.Now().Unix(), int(delay.Seconds()), int(patience.Seconds()), reason}
 		b.settles = append(b.settles, settle{source: putBackSource, args: args})
-		signal(b.wake)
+		wait.Wake(b.share.Wake)
 	}
 }
 
@@ -191,23 +201,23 @@ func (b *Broker) putBack(c *claim, delay, patience time.Duration, reason string)
 func (b *Broker) giveUp(c *claim, delay time.Duration) {
 	b.putBack(c, delay, 0, "")
 	if b.held[c.ID] == c {
-		delete(b.held, c.ID)
+		b.drop(c)
 	}
 }
 
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
+// drop forgets a task that the server is done with.
+func (b *Broker) drop(c *claim) {
+	delete(b.held, c.ID)
+	b.letGo(c)
 }
 
-// sleep reports whether it slept for all of d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
+func (b *Broker) letGo(c *claim) {
+	c.holders--
+	if c.holders > 0 {
+		return
 	}
+	if c.suspect {
+		b.share.EndIsolation()
+	}
+	b.share.Release()
 }

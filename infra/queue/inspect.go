@@ -18,6 +18,7 @@ var statsScript = redis.NewScript(source("stats"))
 type Stats struct {
 	Queues  []Counts `json:"queues"`  // by name
 	Workers int      `json:"workers"` // live asynq servers
+	Served  []string `json:"-"`       // the queues of those
 }
 
 // Counts is the state of one queue.
@@ -38,9 +39,13 @@ func (c *Client) Stats(ctx context.Context) (stats Stats, err error) {
 	for _, name := range c.queues {
 		args = append(args, name)
 	}
-	text, err := statsScript.Run(ctx, c.redis, nil, args...).Text()
+	reply, err := statsScript.Run(ctx, c.redis, nil, args...).StringSlice()
 	if err != nil {
 		return stats, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	text, servers := reply[0], reply[1:]
+	for _, server := range servers {
+		stats.Served = append(stats.Served, queuesOfServer([]byte(server))...)
 	}
 	err = json.Unmarshal([]byte(strings.Replace(text, `"queues":{}`, `"queues":[]`, 1)), &stats) // Lua has one empty table
 	slices.SortFunc(stats.Queues, func(a, b Counts) int { return strings.Compare(a.Name, b.Name) })
@@ -50,24 +55,28 @@ func (c *Client) Stats(ctx context.Context) (stats Stats, err error) {
 // A Ref names a task.
 type Ref struct{ Queue, ID string }
 
-// WillRun reports for each task whether Redis has it, and not in the archive.
-func (c *Client) WillRun(ctx context.Context, tasks []Ref) ([]bool, error) {
-	pipe, states := c.redis.Pipeline(), make([]*redis.SliceCmd, len(tasks))
-	for i, t := range tasks {
-		states[i] = pipe.HMGet(ctx, taskKey(t.Queue, t.ID), "state")
+// Paused returns those of the queues that are.
+func (c *Client) Paused(ctx context.Context, queues []string) (map[string]bool, error) {
+	keys := make([]string, len(queues))
+	for i, name := range queues {
+		keys[i] = prefixOf(name) + "paused"
 	}
-	if _, err := pipe.Exec(ctx); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	marks, err := c.redis.MGet(ctx, keys...).Result()
+	paused := map[string]bool{}
+	for i, mark := range marks {
+		if mark != nil {
+			paused[queues[i]] = true
+		}
 	}
-	alive := make([]bool, len(tasks))
-	for i, state := range states {
-		alive[i] = state.Val()[0] != nil && state.Val()[0] != "archived"
-	}
-	return alive, nil
+	return paused, err
 }
 
 // LastArchived returns up to n archived tasks of all queues, the latest first.
-func (c *Client) LastArchived(ctx context.Context, stats Stats, n int) (tasks []*asynq.TaskInfo, err error) {
+func (c *Client) LastArchived(ctx context.Context, n int) (tasks []*asynq.TaskInfo, err error) {
+	stats, err := c.Stats(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for _, q := range stats.Queues {
 		if q.Archived == 0 {
 			continue

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // staleAfter bounds how long the server waits for a task, and a task for the
@@ -137,11 +139,11 @@ func (b *Broker) conclude(keys []string, args []any, record func(*claim)) *redis
 	if c == nil {
 		return reply("OK")
 	}
-	delete(b.held, c.ID)
+	b.drop(c)
 	if !c.returned {
 		record(c)
 	}
-	signal(b.wake)
+	wait.Wake(b.share.Wake)
 	return reply("OK")
 }
 

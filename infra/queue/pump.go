@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 const (
@@ -38,14 +40,16 @@ func (b *Broker) pump(ctx context.Context) {
 		runtime.Gosched() // handlers that are about to finish join this exchange
 		x, ok := b.plan()
 		if !ok {
+			b.share.Keep(0)
 			select {
-			case <-b.wake:
+			case <-b.share.Wake:
 			case <-ctx.Done():
 			}
 			continue
 		}
 		if err := b.send(ctx, x); ctx.Err() == nil && !b.outage.Note(err) {
-			sleep(ctx, retryEvery)
+			b.share.Withdraw()
+			wait.For(ctx, retryEvery)
 		}
 	}
 }
@@ -56,7 +60,9 @@ func (b *Broker) plan() (exchange, bool) {
 	defer b.mu.Unlock()
 	x := exchange{lost: b.lost, settles: b.settles[:min(len(b.settles), maxExchange)], done: b.done[:min(len(b.done), maxExchange)]}
 	if !b.stopped && b.lost == "" {
-		x.wanted = b.allot(min(b.slots-len(b.held), maxExchange))
+		x.wanted = b.allot()
+	} else {
+		b.share.Withdraw()
 	}
 	if b.stopped && b.quiet != nil && b.unsettled() == 0 && (b.lost == "" || b.outage.Within(2*retryEvery) && b.triedLost) {
 		close(b.quiet)
@@ -70,15 +76,16 @@ func (b *Broker) plan() (exchange, bool) {
 	return x, true
 }
 
-// allot draws a queue for each free slot, by weight, as asynq does.
-func (b *Broker) allot(free int) map[*lane]int {
+// allot draws a queue for each slot that it can reserve, by weight, as asynq does.
+func (b *Broker) allot() map[*lane]int {
 	total := 0
 	for _, l := range b.lanes {
 		if l.state == more {
 			total += l.weight
 		}
 	}
-	if total == 0 || free <= 0 {
+	free := b.share.Reserve(total, maxExchange)
+	if free == 0 {
 		return nil
 	}
 	wanted := map[*lane]int{}
@@ -101,7 +108,8 @@ func (b *Broker) allot(free int) map[*lane]int {
 // stays on the broker's lists until Redis has confirmed it.
 func (b *Broker) send(ctx context.Context, x exchange) error {
 	now := time.Now()
-	args := append(make([]any, 0, 4+3*len(b.lanes)+2*len(x.done)), x.token, now.Add(lease).Unix(), now.UTC().Format(time.DateOnly), now.Add(statsTTL).Unix())
+	args := append(make([]any, 0, 5+3*len(b.lanes)+2*len(x.done)), x.token, now.Add(lease).Unix(), now.UTC().Format(time.DateOnly), now.Add(statsTTL).Unix())
+	args = append(args, b.share.MayIsolate())
 	var asked []*lane
 	for _, i := range rand.Perm(len(b.lanes)) { // the first may use up the room for large tasks
 		l, head := b.lanes[i], len(args)
@@ -155,18 +163,21 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 		b.settles, b.lost = slices.Delete(b.settles, 0, len(x.settles)), ""
 	}
 	if fetchErr != nil {
+		b.share.Keep(0)
 		if len(x.wanted) > 0 {
 			b.lost = x.token
 		}
 		return fetchErr
 	}
 	b.done = slices.Delete(b.done, 0, len(x.done))
+	var fetched []*claim
 	for i, l := range asked {
 		if x.wanted[l] > 0 {
 			reply, _ := replies[i].([]any)
-			b.receive(l, reply, x.token)
+			fetched = append(fetched, l.read(reply, x.token)...)
 		}
 	}
+	b.receive(fetched)
 	return err
 }
 
@@ -176,7 +187,7 @@ func loadLarge(ctx context.Context, client *redis.Client, asked []*lane, replies
 	var gaps []*any
 	for i, l := range asked {
 		reply, _ := replies[i].([]any)
-		for pair := range slices.Chunk(reply[1:], 2) {
+		for pair := range slices.Chunk(reply[2:], 2) {
 			if id, _ := pair[0].(string); pair[1] == "" {
 				if pipe == nil {
 					pipe = client.Pipeline()
@@ -221,21 +232,38 @@ func (b *Broker) check(settles []redis.Cmder) error {
 	return nil
 }
 
-// receive takes one queue's part of an exchange's reply.
-func (b *Broker) receive(l *lane, reply []any, token string) {
+// read takes the queue's part of an exchange's reply.
+func (l *lane) read(reply []any, token string) (fetched []*claim) {
 	state, _ := reply[0].(int64)
-	if l.state = laneState(state); l.state == empty {
-		signal(l.emptied)
+	l.state = laneState(state)
+	if l.state == empty {
+		wait.Wake(l.emptied)
 	}
-	for pair := range slices.Chunk(reply[1:], 2) {
-		c := &claim{Ref: Ref{Queue: l.name}, lane: l, token: token, fetched: time.Now()}
+	now := time.Now()
+	for pair := range slices.Chunk(reply[2:], 2) {
+		c := &claim{Ref: Ref{Queue: l.name}, lane: l, token: token, fetched: now, holders: 1}
 		c.ID, _ = pair[0].(string)
 		c.msg, _ = pair[1].(string)
+		c.suspect = reply[1] == pair[0]
+		fetched = append(fetched, c)
+	}
+	return fetched
+}
+
+// receive passes tasks on to the server, but for those that cannot start after all.
+func (b *Broker) receive(fetched []*claim) {
+	slotsKept := b.share.Keep(len(fetched))
+	for i, c := range fetched {
+		twin := b.held[c.ID] != nil // asynq would stop extending the lease of the other, in whatever queue
 		switch {
-		case b.held[c.ID] != nil: // asynq would stop extending the lease of the other, in whatever queue
-			b.giveUp(c, time.Second)
+		case i >= slotsKept:
+			b.putBack(c, 0, 0, "")
 		case b.stopped:
-			b.giveUp(c, 0)
+			b.putBack(c, 0, 0, "")
+			b.share.Release()
+		case twin || c.suspect && !b.share.Isolate():
+			b.putBack(c, time.Second, 0, "")
+			b.share.Release()
 		default:
 			b.held[c.ID] = c
 			b.ready <- c // it has room for every slot

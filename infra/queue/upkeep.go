@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 const (
@@ -33,7 +35,7 @@ func (b *Broker) watch(ctx context.Context, l *lane) {
 			err = b.BLMove(call, l.prefix+"pending", l.prefix+"pending", "RIGHT", "RIGHT", watchFor).Err()
 			cancel()
 			if err != nil && !errors.Is(err, redis.Nil) {
-				if !sleep(ctx, 2*retryEvery) {
+				if !wait.For(ctx, 2*retryEvery) {
 					return
 				}
 				break // the pump finds out what is wrong; a full Redis refuses only this
@@ -42,7 +44,7 @@ func (b *Broker) watch(ctx context.Context, l *lane) {
 		b.mu.Lock()
 		l.state = more
 		b.mu.Unlock()
-		signal(b.wake)
+		wait.Wake(b.share.Wake)
 	}
 }
 
@@ -64,7 +66,7 @@ func (b *Broker) upkeep(ctx context.Context) {
 				b.log.Warn("found tasks of a dead worker", "requeued", counts[1], "archived", counts[2])
 			}
 		}
-		if !sleep(ctx, time.Until(time.Now().Truncate(time.Second).Add(time.Second))) {
+		if !wait.For(ctx, time.Until(time.Now().Truncate(time.Second).Add(time.Second))) {
 			return
 		}
 	}
@@ -80,10 +82,10 @@ func (b *Broker) review() {
 			l.state = more
 		}
 	}
-	for id, c := range b.held {
+	for _, c := range b.held {
 		if !c.expires.IsZero() && time.Since(c.expires) > 2*time.Second {
-			delete(b.held, id)
+			b.drop(c)
 		}
 	}
-	signal(b.wake)
+	wait.Wake(b.share.Wake)
 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // asynqVersion is the one whose scripts this package knows.
@@ -113,7 +115,7 @@ func (*stage) SAdd(context.Context, string, ...any) *redis.IntCmd { return redis
 func (s *stage) EvalSha(_ context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer signal(s.ran)
+	defer wait.Wake(s.ran)
 	delete(s.unseen, sha)
 	var d draft
 	switch {

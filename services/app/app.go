@@ -30,6 +30,9 @@ import (
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/backlog"
+	"github.com/lastcall/lastcall/services/internal/executor"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/migrate"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
@@ -69,6 +72,8 @@ type App struct {
 	opened     config.Config // as it was before setup
 	sealed     atomic.Bool   // it has started
 
+	handlers  executor.Handlers // Tasks, from within
+	backlog   *backlog.Reader
 	postgres  *postgres.Pool
 	redis     *redis.Pool
 	migrator  *migrate.Migrator
@@ -108,9 +113,10 @@ func (a *App) Tx(ctx context.Context, fn func(*sqlx.Tx) error) error {
 // apptest call it; so may a program that has its own main loop.
 func New(cfg config.Config, log *slog.Logger, setup Setup) (*App, error) {
 	a := &App{
-		Config: cfg, Log: log, Router: mux.NewRouter(), Tasks: &worker.Tasks{},
+		Config: cfg, Log: log, Router: mux.NewRouter(),
 		Guard: api.Guard{Token: cfg.APIToken, Development: cfg.Env == config.Development},
 	}
+	a.Tasks = (*worker.Tasks)(&a.handlers)
 	err := a.open()
 	if err == nil {
 		err = a.declare(setup)
@@ -131,7 +137,9 @@ func (a *App) open() error {
 	}
 	a.DB, a.Redis = a.postgres.DB, a.redis.App.Client
 	a.Queue = queue.NewClient(a.redis.Own.Client)
-	a.Jobs = jobs.NewClient(a.postgres, a.Queue, a.Tasks, a.Log)
+	store := jobstore.New(a.postgres, a.handlers.Check)
+	a.Jobs = (*jobs.Client)(store)
+	a.backlog = &backlog.Reader{Queue: a.Queue, Jobs: store}
 	return nil
 }
 

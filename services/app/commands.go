@@ -18,7 +18,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/lastcall/lastcall/infra/devservers"
-	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/history"
 )
 
@@ -69,8 +69,12 @@ func (c *command) status() error {
 		if s.Instances, s.Shutdowns, err = history.Recent(ctx, a.postgres.Own, 10); err != nil {
 			return fmt.Errorf("cannot read Postgres: %w", err)
 		}
-		if s.Stats, err = a.Queue.Stats(ctx); err != nil {
-			return fmt.Errorf("cannot read Redis: %w", err)
+		s.Backlog = a.backlog.Read(ctx)
+		if s.PostgresErr != nil {
+			return fmt.Errorf("cannot read Postgres: %w", s.PostgresErr)
+		}
+		if s.RedisErr != nil {
+			return fmt.Errorf("cannot read Redis: %w", s.RedisErr)
 		}
 		if *asJSON {
 			return json.NewEncoder(os.Stdout).Encode(s)
@@ -81,7 +85,7 @@ func (c *command) status() error {
 
 type state struct {
 	Instances []history.Instance `json:"instances"`
-	queue.Stats
+	backlog.Backlog
 	Shutdowns []history.Instance `json:"shutdowns"`
 }
 
@@ -104,6 +108,22 @@ func (s state) print(out io.Writer) error {
 	row("QUEUE", "PENDING", "ACTIVE", "SCHEDULED", "RETRY", "ARCHIVED", "OLDEST", "PAUSED")
 	for _, q := range s.Queues {
 		row(q.Name, q.Pending, q.Active, q.Scheduled, q.Retry, q.Archived, time.Duration(q.OldestSeconds)*time.Second, q.Paused)
+	}
+	row()
+	row("JOBS", "WAITING", "RUNNING", "SCHEDULED", "RETRYING", "FAILED", "OLDEST")
+	for _, q := range s.Queues {
+		jobs, name := q.Jobs, q.Name
+		if jobs.Estimated {
+			name += " (estimated)"
+		}
+		oldest := time.Duration(jobs.OldestSeconds) * time.Second
+		row(name, jobs.Waiting, jobs.Running, jobs.Scheduled, jobs.Retrying, jobs.Failed, oldest)
+	}
+	for _, q := range s.Queues {
+		if q.Unserved {
+			row()
+			row("No live worker serves " + q.Name + ", which has work waiting.")
+		}
 	}
 	row()
 	row("SHUTDOWN", "VERSION", "AGO", "CAUSE")
@@ -135,7 +155,7 @@ func (c *command) enqueue() error {
 		return mistakef("unknown queue %q; the queues are %v", *name, queues.Names())
 	}
 	return c.connect(true, func(ctx context.Context, a *App) error {
-		if err := a.Tasks.Check(taskType, payload); err != nil {
+		if err := a.handlers.Check(taskType, payload); err != nil {
 			return mistake{err}
 		}
 		task, err := a.Queue.Enqueue(ctx, taskType, payload, asynq.Queue(*name))

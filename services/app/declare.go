@@ -35,7 +35,7 @@ func (a *App) declare(setup Setup) error {
 // gone on after New, so it checks again.
 func (a *App) seal() error {
 	a.sealed.Store(true)
-	a.Tasks.Seal()
+	a.handlers.Seal()
 	return errors.Join(a.check(), queue.CheckAsynq())
 }
 

@@ -11,9 +11,14 @@ import (
 
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/internal/admin"
+	"github.com/lastcall/lastcall/services/internal/backlog"
+	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/history"
-	"github.com/lastcall/lastcall/services/jobs"
-	"github.com/lastcall/lastcall/services/worker"
+	"github.com/lastcall/lastcall/services/internal/jobhttp"
+	"github.com/lastcall/lastcall/services/internal/jobsource"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
+	"github.com/lastcall/lastcall/services/internal/probes"
+	"github.com/lastcall/lastcall/services/internal/tasksource"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -27,7 +32,7 @@ func (a *App) tree(launch Launch, w *watcher) *supervisor.Supervisor {
 		p.migrations(),
 		quick("history", p.recorder()), // stores the report of all that follows
 		p.admin(),                      // answers during the drain
-		quick("jobs", p.jobs),          // writes the outcomes that the worker leaves
+		quick("jobs", p.upkeep()),      // warns of unserved queues, and deletes old jobs
 		group(p.api(), p.worker(), p.own()),
 	)...)
 }
@@ -52,16 +57,17 @@ type parts struct {
 	*App
 	launch  Launch
 	watcher *watcher
-	jobs    *jobs.Service
-	probes  *api.Probes
+	probes  *probes.Probes
 	metrics *admin.Metrics // nil if nothing serves them
 }
 
 func (a *App) newParts(launch Launch, w *watcher) parts {
 	p := parts{
 		App: a, launch: launch, watcher: w,
-		jobs:   jobs.NewService(a.Jobs, a.Config.Runs("worker"), a.Config.JobRetention),
-		probes: &api.Probes{Ready: w.ready.Load, Database: a.postgres.Ping, Redis: a.redis.Ping, Queue: a.Queue, Timeout: a.Config.HealthCheckTimeout},
+		probes: &probes.Probes{
+			Ready: w.ready.Load, Database: a.postgres.Ping, Redis: a.redis.Ping, Backlog: a.backlog,
+			Timeout: a.Config.HealthCheckTimeout,
+		},
 	}
 	if a.Config.AdminAddr != "" || launch.Admin != nil {
 		p.metrics = admin.NewMetrics(a.postgres, a.redis)
@@ -94,9 +100,17 @@ func (p parts) admin() children {
 		Addr: p.Config.AdminAddr, Listener: p.launch.Admin, Guard: p.Guard, Probes: p.probes, Metrics: p.metrics, Log: p.Log,
 		Sources: admin.Sources{
 			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Schedules: p.scheduler.Upcoming,
-			DB: p.postgres.Own, Queue: p.Queue, Jobs: p.Jobs, Timeout: p.Config.HealthCheckTimeout,
+			DB: p.postgres.Own, Queue: p.Queue, Jobs: p.Jobs, Backlog: p.backlog, Timeout: p.Config.HealthCheckTimeout,
 		},
 	})
+}
+
+func (p parts) upkeep() *backlog.Upkeep {
+	upkeep := &backlog.Upkeep{Reader: p.backlog, Log: p.Log}
+	if p.Config.Runs("worker") {
+		upkeep.Retention = p.Config.JobRetention
+	}
+	return upkeep
 }
 
 func (p parts) api() children {
@@ -111,7 +125,7 @@ func (p parts) api() children {
 	builtin.HandleFunc("/worker/status", p.probes.WorkerStatus).Methods(http.MethodGet)
 	// Prometheus's client puts expvar on http.DefaultServeMux, which a program may mount.
 	builtin.HandleFunc("/debug/vars", func(w http.ResponseWriter, _ *http.Request) { api.Error(w, http.StatusNotFound, "not found") })
-	p.Jobs.Routes(builtin, p.Guard, cfg.WorkerQueues)
+	jobhttp.Routes(builtin, p.Jobs, p.Guard, cfg.WorkerQueues)
 	server := &api.Server{
 		Addr: cfg.Addr(), Listener: p.launch.API, Inherited: p.launch.inherited,
 		Router: p.Router, Builtin: builtin, Middleware: p.middleware,
@@ -129,12 +143,15 @@ func (p parts) worker() children {
 	if !cfg.Runs("worker") {
 		return nil
 	}
-	w := &worker.Worker{
-		Tasks: p.Tasks, Redis: p.redis, Queues: cfg.WorkerQueues, Concurrency: cfg.WorkerConcurrency, Log: p.Log,
-		Envelopes: map[string]worker.Envelope{jobs.DeliveryType: p.jobs.Open},
+	w := &executor.Executor{
+		Handlers: &p.handlers, Queues: cfg.WorkerQueues, Concurrency: cfg.WorkerConcurrency, Log: p.Log,
+		Sources: []executor.Source{
+			&jobsource.Source{Store: (*jobstore.Store)(p.Jobs), Queue: p.Queue},
+			&tasksource.Source{Redis: p.redis},
+		},
 	}
 	if p.metrics != nil {
-		w.Observe = p.metrics.Task
+		p.metrics.Follow(w)
 	}
 	p.watcher.follow("worker", drainer{w.Progress, 0, cfg.WorkerShutdownTimeout})
 	members := children{{Name: "worker", Service: w, StopTimeout: cfg.WorkerShutdownTimeout}}

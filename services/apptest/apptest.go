@@ -15,14 +15,12 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/jmoiron/sqlx"
-	"github.com/lib/pq"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/lastcall/lastcall/infra/config"
@@ -30,6 +28,8 @@ import (
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/app"
+	"github.com/lastcall/lastcall/services/internal/backlog"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -52,6 +52,7 @@ type App struct {
 
 	t      testing.TB
 	log    transcript
+	store  *jobstore.Store // the test's own
 	output *logging.Output
 	stop   func()
 	report func() supervisor.Report
@@ -84,6 +85,7 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	must(err)
 	t.Cleanup(side.Close)
 	a.DB, a.Redis, a.Queue, a.Jobs = side.DB, side.Redis, side.Queue, program.Jobs
+	a.store = (*jobstore.Store)(side.Jobs)
 
 	ready := make(chan struct{})
 	launch := app.Launch{Signals: make(chan os.Signal), Ready: func() { close(ready) }}
@@ -165,24 +167,41 @@ func (a *App) Do(request, body string) (status int, answer string) {
 }
 
 // WaitIdle returns when no task or job is running or due. It does not wait for
-// what is delayed, waits for a retry, or is in a paused queue.
+// what is delayed, waits for a retry, or is in a paused queue. It fails the test
+// if work waits in a queue that no worker serves.
 func (a *App) WaitIdle() {
 	a.t.Helper()
-	// Twice, as a job may enqueue a task, or a task submit a job, in between.
-	Eventually(a.t, "the queues are idle", func() bool { return a.idle() && a.idle() }) //nolint:staticcheck // see above
+	const startingTime = 3 * time.Second // of a worker that has yet to make itself known
+	served := time.Now()
+	quietLooks := 0 // a job may enqueue a task, or a task submit a job, between two
+	Eventually(a.t, "the queues are idle", func() bool {
+		busy, unserved := a.look()
+		if unserved == nil {
+			served = time.Now()
+		} else if time.Since(served) > startingTime {
+			a.t.Fatalf("work waits in %q, which no worker serves; see SERVICES and WORKER_QUEUES", unserved)
+		}
+		quietLooks++
+		if busy {
+			quietLooks = 0
+		}
+		return quietLooks == 3
+	})
 }
 
-func (a *App) idle() bool {
-	stats, err := a.Queue.Stats(context.Background())
-	paused := []string{}
-	busy := err != nil || slices.ContainsFunc(stats.Queues, func(q queue.Counts) bool {
-		if q.Paused {
-			paused = append(paused, q.Name)
+func (a *App) look() (busy bool, unserved []string) {
+	reader := backlog.Reader{Queue: a.Queue, Jobs: a.store} // a new one, which remembers nothing
+	all := reader.Read(context.Background())
+	if all.RedisErr != nil || all.PostgresErr != nil {
+		return true, nil
+	}
+	for _, q := range all.Queues {
+		busy = busy || q.Active+q.Jobs.Running > 0 || q.Pending+q.Jobs.Waiting > 0 && !q.Paused
+		if q.Unserved && !q.Paused {
+			unserved = append(unserved, q.Name)
 		}
-		return q.Active > 0 || q.Pending > 0 && !q.Paused
-	})
-	return !busy && a.DB.Get(&busy, `SELECT EXISTS (SELECT FROM lastcall_jobs
-		WHERE status = 'running' OR status = 'pending' AND run_at <= now() AND queue <> ALL ($1))`, pq.StringArray(paused)) == nil && !busy
+	}
+	return busy || (*jobstore.Store)(a.Jobs).InHand().Load() > 0, unserved
 }
 
 // Log returns what the app has logged so far, as text.

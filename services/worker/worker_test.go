@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
+	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/worker"
 )
 
@@ -229,7 +230,7 @@ func TestDelaysAreNeverShortAndTimeoutsNeverLong(t *testing.T) {
 
 func TestBackoffGrowsToAnHourWithJitter(t *testing.T) {
 	for retried, limit := range map[int]time.Duration{0: 2 * time.Second, 3: 16 * time.Second, 20: time.Hour, 1000: time.Hour} {
-		if a, b := worker.Backoff(retried), worker.Backoff(retried); a == b || a > limit || a < limit/2 {
+		if a, b := executor.Backoff(retried), executor.Backoff(retried); a == b || a > limit || a < limit/2 {
 			t.Errorf("after %d retries: %v and %v", retried, a, b)
 		}
 	}

@@ -3,11 +3,13 @@ package main
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"log/slog"
 	"os"
 	"strconv"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jmoiron/sqlx"
@@ -105,7 +107,8 @@ type jobFlow struct {
 	inTx                   bool
 }
 
-// run times submitting with no worker, then submitting and completing with one.
+// run times submitting with no worker, working that backlog off, and then
+// submitting and completing at once.
 func (f jobFlow) run(b *bench, c contender) []float64 {
 	callers, n, payload := cmp.Or(f.callers, 64), cmp.Or(f.jobs, 32_000), pingOf(f.payload, 0)
 	n -= n % callers
@@ -115,7 +118,7 @@ func (f jobFlow) run(b *bench, c contender) []float64 {
 	if c == river {
 		submit = b.riverSubmitter()
 	} else {
-		a, table, unfinished = b.producer(), "lastcall_jobs", "status = 'running'"
+		a, table, unfinished = b.producer(), "lastcall_jobs", "finished_at IS NULL AND run_at <= now()"
 		submit = ourSubmitter(a)
 		b.fill(c)
 	}
@@ -128,31 +131,38 @@ func (f jobFlow) run(b *bench, c contender) []float64 {
 	}
 
 	submitted := b.rate(callers, n, one)
+	b.postgres.DB.MustExec("ANALYZE " + table)
 	p := b.start(c, "worker", "WORKER_CONCURRENCY=50").AwaitCount(done, n)
 	recorded()
+	ended := time.Now()
+	workedOff := float64(n) / ended.Sub(b.parse(linesOf(p, done)[0]).began()).Seconds()
 	b.postgres.DB.MustExec("VACUUM ANALYZE " + table)
 
 	began := time.Now()
 	b.rate(callers, n, one)
 	p.AwaitCount(done, 2*n)
 	recorded()
-	return []float64{submitted, float64(n) / time.Since(began).Seconds(), b.slowestPage(a)}
+	return []float64{submitted, workedOff, float64(n) / time.Since(began).Seconds(), b.slowestPage(a)}
 }
 
 // fill adds the rows of an older, or a busier, installation.
 func (b *bench) fill(c contender) {
-	const insert = `INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, status, run_at, finished_at)
-		SELECT (lpad(to_hex(extract(epoch FROM now() - interval '1 day')::bigint * 1000 + n), 12, '0') || repeat('0', 20))::uuid,
-			'type ' || n % 10, 'default', '{}', 1, 1000, $1, now() + $2::interval, CASE WHEN $1 = 'completed' THEN now() END
-		FROM generate_series(1, $3) n`
 	switch c {
 	case finished:
-		b.postgres.DB.MustExec(insert, "completed", "0", 1_000_000)
+		b.addJobs(1_000_000, "", "default", "completed", "0")
 	case waiting:
-		b.postgres.DB.MustExec(insert, "pending", "1 day", 100_000)
-	default:
-		return
+		b.addJobs(100_000, "", "default", "pending", "1 day")
 	}
+}
+
+// addJobs stores jobs that were submitted yesterday. With no type they have ten.
+func (b *bench) addJobs(n int, jobType, queue, status, dueIn string) {
+	b.postgres.DB.MustExec(`
+		INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, max_attempts, timeout_ms, status, run_at, finished_at)
+		SELECT (lpad(to_hex(extract(epoch FROM now() - interval '1 day')::bigint * 1000 + n), 12, '0') || left(md5($2), 20))::uuid,
+			coalesce(nullif($2, ''), 'type ' || n % 10), $3, json_build_object('message', repeat('x', 84)), 100, 1, 1000,
+			$4, now() + $5::interval, CASE WHEN $4 <> 'pending' THEN now() END
+		FROM generate_series(1, $1) n`, n, jobType, queue, status, dueIn)
 	b.postgres.DB.MustExec("VACUUM ANALYZE lastcall_jobs")
 	b.postgres.DB.MustExec("CHECKPOINT")
 }
@@ -171,4 +181,65 @@ func (b *bench) slowestPage(a *app.App) (slowest float64) {
 		slowest = max(slowest, ms(time.Since(began)))
 	}
 	return slowest
+}
+
+// jobBacklog times workers on jobs that are all due. They wait in a paused queue
+// until all is set.
+func jobBacklog(jobs int) func(*bench, contender) []float64 {
+	return func(b *bench, c contender) []float64 {
+		b.producer()
+		b.addJobs(jobs, "worker:ping", "low", "pending", "0")
+		inspector := asynq.NewInspectorFromRedisClient(b.redis.Client)
+		rig.Must(b, inspector.PauseQueue("low"))
+		workers := []*rig.Process{b.start(ours, "worker", "WORKER_CONCURRENCY=50")}
+		for c == fourWorkers && len(workers) < 4 {
+			workers = append(workers, b.start(ours, "worker", "WORKER_CONCURRENCY=50"))
+		}
+		if c == heldSnapshot {
+			tx := b.postgres.DB.MustBeginTx(background, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+			defer tx.Rollback() //nolint:errcheck // it only holds the snapshot
+			tx.MustExec("SELECT FROM lastcall_jobs LIMIT 1")
+		}
+		rig.Must(b, inspector.UnpauseQueue("low"))
+
+		rig.Within(10*time.Minute, func() bool {
+			var left bool
+			rig.Must(b, b.postgres.DB.Get(&left, "SELECT finished_at IS NULL FROM lastcall_jobs ORDER BY id DESC LIMIT 1"))
+			return !left
+		})
+		for _, p := range workers {
+			p.Term()
+		}
+		var rate float64
+		rig.Must(b, b.postgres.DB.Get(&rate,
+			"SELECT count(finished_at) / extract(epoch FROM max(finished_at) - min(started_at)) FROM lastcall_jobs"))
+		return []float64{rate}
+	}
+}
+
+// largeJobs measures a worker's memory while it holds many of the largest jobs.
+func largeJobs(b *bench, _ contender) []float64 {
+	const jobs, size = 50, 16_000_000
+	submit := ourSubmitter(b.producer())
+	for range jobs {
+		_, _, err := submit(false, pingOf(size, 20*time.Second))
+		rig.Must(b, err)
+	}
+	p := b.start(ours, "worker", "WORKER_CONCURRENCY=50").AwaitCount(done, jobs)
+	return []float64{b.peakMB(p), (2*jobs*size + 100e6) / (1 << 20)}
+}
+
+// counting times what operators ask of a very large table.
+func counting(b *bench, _ contender) []float64 {
+	a := b.producer()
+	b.addJobs(8_000_000, "done", "default", "completed", "0")
+	b.addJobs(1_000_000, "broken", "default", "failed", "0")
+	b.addJobs(1_000_000, "unknown", "default", "pending", "0")
+	var took time.Duration
+	for range 2 { // the first fills the cache
+		began := time.Now()
+		rig.Must(b, rig.Command(b.env(), b.starter, "status").Run())
+		took = time.Since(began)
+	}
+	return []float64{ms(took), b.slowestPage(a)}
 }

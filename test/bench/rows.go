@@ -7,10 +7,12 @@ import (
 
 // Variants of ours.
 const (
-	withMetrics contender = "with metrics"
-	private     contender = "private servers"
-	finished    contender = "1M finished"
-	waiting     contender = "100k waiting"
+	withMetrics  contender = "with metrics"
+	private      contender = "private servers"
+	finished     contender = "1M finished"
+	heldSnapshot contender = "held snapshot"
+	fourWorkers  contender = "four workers"
+	waiting      contender = "100k waiting"
 )
 
 var (
@@ -23,7 +25,7 @@ func working(name string, contenders []contender, w workload) row {
 }
 
 func mainRows() []row {
-	jobMeasures := []string{"submitted/s", "completed/s"}
+	jobMeasures := []string{"submitted/s", "backlog/s", "completed/s"}
 	return []row{
 		working("tasks: concurrency 50", append(trio, withMetrics), workload{tasks: 60_000}),
 		working("tasks: concurrency 50, Redis 1 ms away", pair, workload{tasks: 40_000, stockTasks: 1500, delay: time.Millisecond}),
@@ -37,6 +39,9 @@ func mainRows() []row {
 		{"start to ready", []string{"ms"}, []contender{ours, private}, starting},
 		{"jobs: 64 callers, concurrency 50", jobMeasures, []contender{ours, river}, jobFlow{}.run},
 		{"jobs: commit to start", []string{"p50 ms", "p99 ms"}, []contender{ours, river}, commitToStart},
+		{"jobs: 64 callers, each in a transaction", jobMeasures, []contender{ours, river}, jobFlow{inTx: true, jobs: 10_000}.run},
+		{"jobs: 1 caller", jobMeasures, []contender{ours, river}, jobFlow{callers: 1, jobs: 3000}.run},
+		{"jobs: payload 100 KB", jobMeasures, []contender{ours, river}, jobFlow{payload: 100 << 10, jobs: 1000}.run},
 		{"jobs: a large table", append(jobMeasures, "slowest page ms"), []contender{ours, finished, waiting}, jobFlow{}.run},
 		{"command line", []string{"version ms", "enqueue ms", "status ms"}, []contender{ours}, commands},
 	}
@@ -54,9 +59,9 @@ func wideRows() []row {
 		working("handler 1 s, concurrency 1000", pair, workload{tasks: 5000, takes: time.Second, concurrency: 1000}),
 		{"GET /health, 64 connections", []string{"requests/s"}, []contender{ours}, hammer("GET /health")},
 		{"GET /worker/status, 64 connections", []string{"requests/s"}, pair, hammer("GET /worker/status")},
-		{"jobs: 1 caller", []string{"submitted/s", "completed/s"}, []contender{ours, river}, jobFlow{callers: 1, jobs: 3000}.run},
-		{"jobs: 64 callers, each in a transaction", []string{"submitted/s", "completed/s"}, []contender{ours, river}, jobFlow{inTx: true, jobs: 10_000}.run},
-		{"jobs: payload 100 KB", []string{"submitted/s", "completed/s"}, []contender{ours, river}, jobFlow{payload: 100 << 10, jobs: 1000}.run},
+		{"jobs: a backlog of 500,000", []string{"jobs/s"}, []contender{ours, heldSnapshot, fourWorkers}, jobBacklog(500_000)},
+		{"jobs: fifty of 16 MB", []string{"peak MB", "limit MB"}, []contender{ours}, largeJobs},
+		{"jobs: ten million rows", []string{"status ms", "slowest page ms"}, []contender{ours}, counting},
 	}
 	for _, n := range []int{1, 1000} {
 		rows = append(rows, working(fmt.Sprint("concurrency ", n), pair, workload{tasks: 20_000, concurrency: n}))

@@ -1,12 +1,17 @@
 -- One round trip of a worker: it deletes the tasks that are done, and leases
 -- new ones. Each is marked with the exchange's token, and only the holder of
 -- that token can settle it.
--- ARGV: token, lease expiry, today's date, expiry of today's counter, then for
--- each queue: key prefix, tasks wanted, tasks done, and an id and token for each.
--- Returns for each queue its state, then an id and a message for each task. A
--- large message is left out, as Lua would copy and hash it.
+-- ARGV: token, lease expiry, today's date, expiry of today's counter, whether
+-- to take a suspect, then for each queue:
+-- key prefix, tasks wanted, tasks done, and an id and token for each.
+-- Returns for each queue its state, the id of its suspect or 0, then an id and a
+-- message for each task. A large message is left out, as Lua would copy and hash it.
+--
+-- A suspect is a task that two workers have died under. Only one is taken, and
+-- only if asked for; the others wait a second.
 local EMPTY, MORE, PAUSED = 0, 1, 2
 local token, expiry, today, counterExpiry = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local takeSuspect, SUSPECT, LEASE = ARGV[5] == "1", 2, 30
 local LARGE, room = 131072, 2097152 -- bytes
 local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token) == 1
 
@@ -30,22 +35,30 @@ local function finish(prefix, first, count)
 end
 
 local function fetch(prefix, wanted)
-  if wanted == 0 or room <= 0 or disowned then return { MORE } end
+  if wanted == 0 or room <= 0 or disowned then return { MORE, 0 } end
   local oldest = redis.call("LRANGE", prefix .. "pending", -wanted - 1, "-1") -- one more shows if any are left
-  if #oldest == 0 then return { EMPTY } end
-  if redis.call("EXISTS", prefix .. "paused") == 1 then return { PAUSED } end
+  if #oldest == 0 then return { EMPTY, 0 } end
+  if redis.call("EXISTS", prefix .. "paused") == 1 then return { PAUSED, 0 } end
 
-  local reply, ids, leases, taken = { MORE }, {}, {}, 0
+  local reply, ids, leases, deferred, taken = { MORE, 0 }, {}, {}, {}, 0
   while taken < wanted and taken < #oldest and room > 0 do
     local id = oldest[#oldest - taken]
     local key = prefix .. "t:" .. id
     local size = redis.call("HSTRLEN", key, "msg")
     taken = taken + 1
     if size > 0 then
-      local msg = size < LARGE and redis.call("HGET", key, "msg") or ""
-      local n = #ids + 1
-      ids[n], leases[2 * n - 1], leases[2 * n], reply[2 * n], reply[2 * n + 1] = id, expiry, id, id, msg
-      room = room - size
+      local task = redis.call("HMGET", key, "crashes", size < LARGE and "msg" or "none")
+      local suspect = task[1] and tonumber(task[1]) >= SUSPECT
+      if suspect and not takeSuspect then
+        deferred[#deferred + 1] = id
+      else
+        if suspect then reply[2], takeSuspect = id, false end
+        local n = #ids + 1
+        ids[n] = id
+        leases[2 * n - 1], leases[2 * n] = expiry, id
+        reply[2 * n + 1], reply[2 * n + 2] = id, task[2] or ""
+        room = room - size
+      end
     end
   end
   -- The first write frees memory, so a Redis that is full allows the rest.
@@ -55,11 +68,15 @@ local function fetch(prefix, wanted)
     redis.call("ZADD", prefix .. "lease", unpack(leases))
     for _, id in ipairs(ids) do redis.call("HSET", prefix .. "t:" .. id, "state", "active", "owner", token) end
   end
+  for _, id in ipairs(deferred) do
+    redis.call("HSET", prefix .. "t:" .. id, "state", "scheduled")
+    redis.call("ZADD", prefix .. "scheduled", expiry - LEASE, id)
+  end
   if taken == #oldest then reply[1] = EMPTY end
   return reply
 end
 
-local replies, i = {}, 5
+local replies, i = {}, 6
 while i <= #ARGV do
   local done = tonumber(ARGV[i + 2])
   finish(ARGV[i], i + 3, done)

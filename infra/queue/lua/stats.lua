@@ -1,4 +1,5 @@
 -- Counts the tasks of every queue in Redis, and of those in ARGV after the time.
+-- Returns the counts as JSON, then the message of each live server.
 local names, seen, queues = redis.call("SMEMBERS", "asynq:queues"), {}, {}
 for i = 2, #ARGV do table.insert(names, ARGV[i]) end
 
@@ -31,4 +32,8 @@ for _, name in ipairs(names) do
     })
   end
 end
-return cjson.encode({ queues = queues, workers = redis.call("ZCOUNT", "asynq:servers", ARGV[1], "+inf") })
+
+local servers = redis.call("ZRANGEBYSCORE", "asynq:servers", ARGV[1], "+inf")
+local reply = { cjson.encode({ queues = queues, workers = #servers }) }
+for _, key in ipairs(servers) do table.insert(reply, redis.call("GET", key) or "") end
+return reply

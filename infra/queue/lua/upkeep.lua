@@ -2,7 +2,7 @@
 -- ARGV: now, now in ns, whether to recover, whether to audit, then the queues.
 -- Returns whether more are due, tasks recovered, tasks archived.
 local now, recovering, auditing = tonumber(ARGV[1]), ARGV[3] == "1", ARGV[4] == "1"
-local BATCH, LEASE, GRACE, MAX_CRASHES, SUSPECT = 1000, 30, 5, 5, 3
+local BATCH, LEASE, GRACE, MAX_CRASHES = 1000, 30, 5, 5
 local more, recovered, archived = 0, 0, 0
 
 -- asynq rounds due times down to the second, so a task is due only once its
@@ -48,23 +48,15 @@ local function crashed(prefix, id)
   end
 end
 
--- Tasks that keep dying together return one a second, the last to start first,
--- so that one which kills its worker does not take the others to the archive.
 local function recover(prefix)
-  local suspect, place
   for _, id in ipairs(redis.call("ZRANGEBYSCORE", prefix .. "lease", "-inf", now - GRACE, "LIMIT", 0, BATCH)) do
-    local task = redis.call("HMGET", prefix .. "t:" .. id, "state", "crashes")
-    local crashes = tonumber(task[2] or 0) + 1
-    if task[1] ~= "active" or redis.call("HEXISTS", prefix .. "t:" .. id, "msg") == 0 then
-      deactivate(prefix, id)
-    elseif crashes < SUSPECT or crashes >= MAX_CRASHES then
+    local key = prefix .. "t:" .. id
+    if redis.call("HGET", key, "state") == "active" and redis.call("HEXISTS", key, "msg") == 1 then
       crashed(prefix, id)
     else
-      local at = redis.call("LPOS", prefix .. "active", id) or 0
-      if not place or at < place then suspect, place = id, at end
+      deactivate(prefix, id)
     end
   end
-  if suspect then crashed(prefix, suspect) end
 end
 
 for i = 5, #ARGV do

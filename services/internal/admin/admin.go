@@ -15,7 +15,9 @@ import (
 
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
+	"github.com/lastcall/lastcall/services/internal/probes"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
@@ -29,6 +31,7 @@ type Sources struct {
 	DB            *sqlx.DB
 	Queue         *queue.Client
 	Jobs          *jobs.Client
+	Backlog       *backlog.Reader
 	Timeout       time.Duration // for each look at a server
 }
 
@@ -38,7 +41,7 @@ type Server struct {
 	Addr     string
 	Listener net.Listener // used in place of Addr if set
 	Guard    api.Guard
-	Probes   *api.Probes
+	Probes   *probes.Probes
 	Metrics  *Metrics
 	Log      *slog.Logger
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
@@ -67,7 +67,7 @@ type view struct {
 	Schedules     []scheduler.Upcoming
 
 	RedisErr error
-	Stats    queue.Stats
+	Backlog  backlog.Backlog
 	Archived []*asynq.TaskInfo
 
 	DatabaseErr    error
@@ -81,10 +81,9 @@ func (s *Server) look(ctx context.Context) view {
 	v := view{Name: s.Name, Version: s.Version, Tree: s.Tree(), Schedules: s.Schedules()}
 	var both sync.WaitGroup
 	both.Go(func() {
-		if v.Stats, v.RedisErr = s.Queue.Stats(ctx); v.RedisErr == nil {
-			v.Archived, v.RedisErr = s.Queue.LastArchived(ctx, v.Stats, rows)
-		}
+		v.Archived, v.RedisErr = s.Queue.LastArchived(ctx, rows)
 	})
+	both.Go(func() { v.Backlog = s.Backlog.Read(ctx) })
 	if v.Running, v.Ended, v.DatabaseErr = history.Recent(ctx, s.DB, rows); v.DatabaseErr == nil {
 		v.Failed, v.DatabaseErr = s.Jobs.List(ctx, jobs.Filter{Status: jobs.Failed, Limit: rows})
 	}

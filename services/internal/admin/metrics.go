@@ -13,8 +13,8 @@ import (
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/redis"
+	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/history"
-	"github.com/lastcall/lastcall/services/worker"
 )
 
 // Metrics counts what the API and the worker do. /metrics also has all that is
@@ -56,9 +56,15 @@ func (m *Metrics) Request(method, route string, status int, took time.Duration) 
 	m.requests.WithLabelValues(method, route, strconv.Itoa(status)).Observe(took.Seconds())
 }
 
-// Task is a [worker.Worker]'s Observe.
-func (m *Metrics) Task(taskType string, outcome worker.Outcome, took time.Duration) {
-	m.tasks.WithLabelValues(taskType, string(outcome)).Observe(took.Seconds())
+// Follow has the worker's runs and stuck handlers counted.
+func (m *Metrics) Follow(worker *executor.Executor) {
+	worker.Observe = func(handler string, outcome executor.Outcome, took time.Duration) {
+		m.tasks.WithLabelValues(handler, outcome.Label()).Observe(took.Seconds())
+	}
+	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "lastcall_stuck_handlers",
+		Help: "Handlers that still run, though their contexts ended over 5 s ago.",
+	}, func() float64 { return float64(worker.Stuck()) }))
 }
 
 func (m *Metrics) gatherer(s Sources) prometheus.Gatherer {
@@ -104,26 +110,40 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	up := func(server string, err error) {
 		put(gauge, "server_up", "Whether a server answered this scrape, and takes writes.", oneIf(err == nil), "server", server)
 	}
-	var both sync.WaitGroup
-	both.Go(func() { up("redis", errors.Join(c.queues(ctx, put), c.pingRedis(ctx))) })
+	var all sync.WaitGroup
+	all.Go(func() { up("redis", c.pingRedis(ctx)) })
+	all.Go(func() { c.queues(ctx, put) })
 	up("database", errors.Join(c.drains(ctx, put), c.pingDatabase(ctx)))
-	both.Wait()
+	all.Wait()
 }
 
-func (c collector) queues(ctx context.Context, put sink) error {
-	stats, err := c.Queue.Stats(ctx)
-	if err != nil {
-		return err
+// queues leaves out what it cannot know while a server is away.
+func (c collector) queues(ctx context.Context, put sink) {
+	all := c.Backlog.Read(ctx)
+	if all.RedisErr == nil {
+		put(gauge, "workers", "Live workers on this Redis.", float64(all.Workers))
 	}
-	put(gauge, "workers", "Live workers on this Redis.", float64(stats.Workers))
-	for _, q := range stats.Queues {
-		for state, n := range map[string]int{"pending": q.Pending, "active": q.Active, "scheduled": q.Scheduled, "retry": q.Retry, "archived": q.Archived} {
-			put(gauge, "queue_tasks", "Tasks in a queue, by state.", float64(n), "queue", q.Name, "state", state)
+	for _, q := range all.Queues {
+		count := func(name, help string, states map[string]int) {
+			for state, n := range states {
+				put(gauge, name, help, float64(n), "queue", q.Name, "state", state)
+			}
 		}
-		put(gauge, "queue_oldest_seconds", "How long the next pending task has waited.", q.OldestSeconds, "queue", q.Name)
-		put(gauge, "queue_paused", "Whether a queue is paused.", oneIf(q.Paused), "queue", q.Name)
+		if all.RedisErr == nil {
+			count("queue_tasks", "Tasks in a queue, by state.", map[string]int{
+				"pending": q.Pending, "active": q.Active, "scheduled": q.Scheduled, "retry": q.Retry, "archived": q.Archived,
+			})
+			put(gauge, "queue_paused", "Whether a queue is paused.", oneIf(q.Paused), "queue", q.Name)
+		}
+		if jobs := q.Jobs; jobs != nil {
+			count("queue_jobs", "Jobs in a queue, by state.", map[string]int{
+				"waiting": jobs.Waiting, "running": jobs.Running, "scheduled": jobs.Scheduled,
+				"retrying": jobs.Retrying, "failed": jobs.Failed,
+			})
+		}
+		put(gauge, "queue_oldest_seconds", "How long the next task or job has waited.", q.LongestWait(), "queue", q.Name)
+		put(gauge, "queue_unserved", "Whether work waits that no live worker takes.", oneIf(q.Unserved), "queue", q.Name)
 	}
-	return nil
 }
 
 func (c collector) drains(ctx context.Context, put sink) error {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"strings"
 	"sync"
 )
@@ -34,6 +35,9 @@ func newDecoder(known bool) *decoder {
 // Decode reads exactly one value. A number in an interface keeps its digits.
 // With known set, a field that into lacks is an error.
 func Decode(text []byte, into any, known bool) error {
+	if len(text) > maxKept && !known && !hasInterface(reflect.TypeOf(into), map[reflect.Type]bool{}) {
+		return explain(json.Unmarshal(text, into)) // a decoder would copy the text, several times
+	}
 	pool := &lenient
 	if known {
 		pool = &strict
@@ -54,9 +58,15 @@ func Decode(text []byte, into any, known bool) error {
 		}
 		return nil
 	}
+	return explain(err)
+}
+
+func explain(err error) error {
 	_, malformed := errors.AsType[*json.SyntaxError](err)
 	wrong, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
+	case err == nil:
+		return nil
 	case malformed || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF):
 		return fmt.Errorf("not valid JSON: %w", err)
 	case mistyped && wrong.Field != "":
@@ -65,4 +75,23 @@ func Decode(text []byte, into any, known bool) error {
 		return fmt.Errorf("it cannot be a JSON %s", wrong.Value)
 	}
 	return errors.New(strings.TrimPrefix(err.Error(), "json: "))
+}
+
+// hasInterface reports whether a value of a type could hold a number in an interface.
+func hasInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return hasInterface(t.Elem(), seen)
+	case reflect.Struct:
+		for field := range t.Fields() {
+			if hasInterface(field.Type, seen) {
+				return true
+			}
+		}
+	}
+	return t.Kind() == reflect.Interface
 }

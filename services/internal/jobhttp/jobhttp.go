@@ -1,10 +1,10 @@
-package jobs
+// Package jobhttp serves /jobs.
+package jobhttp
 
 import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -17,23 +17,24 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/api"
-	"github.com/lastcall/lastcall/supervisor/defend"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
+	"github.com/lastcall/lastcall/services/jobs"
 )
 
 // Routes adds /jobs to router, behind guard. It takes jobs for the given
 // queues and for "default".
-func (c *Client) Routes(router *mux.Router, guard api.Guard, queues config.Queues) {
+func Routes(router *mux.Router, c *jobs.Client, guard api.Guard, queues config.Queues) {
 	route := func(method, path string, handle http.HandlerFunc) {
 		router.Handle(path, guard.Protect(handle)).Methods(method)
 	}
-	route(http.MethodPost, "/jobs", func(w http.ResponseWriter, r *http.Request) { c.serveSubmit(w, r, queues) })
-	route(http.MethodGet, "/jobs", c.serveList)
+	route(http.MethodPost, "/jobs", func(w http.ResponseWriter, r *http.Request) { serveSubmit(w, r, c, queues) })
+	route(http.MethodGet, "/jobs", func(w http.ResponseWriter, r *http.Request) { serveList(w, r, c) })
 	route(http.MethodGet, "/jobs/{id}", serveJob(c.Get))
 	route(http.MethodPost, "/jobs/{id}/retry", serveJob(c.Retry))
 	route(http.MethodPost, "/jobs/{id}/cancel", serveJob(c.Cancel))
 }
 
-func (c *Client) serveSubmit(w http.ResponseWriter, r *http.Request, queues config.Queues) {
+func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues config.Queues) {
 	var body struct {
 		Type        string          `json:"type"`
 		Payload     json.RawMessage `json:"payload"`
@@ -57,7 +58,7 @@ func (c *Client) serveSubmit(w http.ResponseWriter, r *http.Request, queues conf
 	case body.RunAt != "" && badTime != nil:
 		mistake = `run_at must be a time such as "2030-01-02T15:04:05Z"`
 	case strings.ContainsRune(body.Key, utf8.RuneError): // what JSON makes of a lone surrogate
-		mistake = "idempotency_key " + unstorable
+		mistake = "idempotency_key " + jobstore.Unstorable
 	case header != "" && body.Key != "" && header != body.Key:
 		mistake = "the Idempotency-Key header and idempotency_key differ"
 	}
@@ -66,23 +67,23 @@ func (c *Client) serveSubmit(w http.ResponseWriter, r *http.Request, queues conf
 		return
 	}
 
-	opts := []Option{Queue(body.Queue), RunAt(runAt), IdempotencyKey(cmp.Or(header, body.Key))}
+	opts := []jobs.Option{jobs.Queue(body.Queue), jobs.RunAt(runAt), jobs.IdempotencyKey(cmp.Or(header, body.Key))}
 	if body.MaxAttempts != nil {
-		opts = append(opts, MaxAttempts(*body.MaxAttempts))
+		opts = append(opts, jobs.MaxAttempts(*body.MaxAttempts))
 	}
 	if body.Timeout != nil {
-		opts = append(opts, Timeout(time.Duration(*body.Timeout)))
+		opts = append(opts, jobs.Timeout(time.Duration(*body.Timeout)))
 	}
 	job, err := c.Submit(r.Context(), body.Type, body.Payload, opts...)
 	if err != nil {
-		Fail(w, r, err)
+		jobs.Fail(w, r, err)
 		return
 	}
 	w.Header().Set("Location", "/jobs/"+job.ID)
 	api.JSON(w, http.StatusAccepted, job)
 }
 
-func (c *Client) serveList(w http.ResponseWriter, r *http.Request) {
+func serveList(w http.ResponseWriter, r *http.Request, c *jobs.Client) {
 	query, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		api.Error(w, http.StatusBadRequest, "the query is malformed")
@@ -92,8 +93,8 @@ func (c *Client) serveList(w http.ResponseWriter, r *http.Request) {
 		defer query.Del(name)
 		return query.Get(name)
 	}
-	f := Filter{Status: Status(take("status")), Type: take("type"), Queue: take("queue"), Before: take("before")}
-	if f.Limit, err = strconv.Atoi(cmp.Or(take("limit"), strconv.Itoa(defaultLimit))); err != nil || f.Limit == 0 {
+	f := jobs.Filter{Status: jobs.Status(take("status")), Type: take("type"), Queue: take("queue"), Before: take("before")}
+	if f.Limit, err = strconv.Atoi(cmp.Or(take("limit"), strconv.Itoa(jobstore.DefaultLimit))); err != nil || f.Limit == 0 {
 		f.Limit = -1 // List says what it may be
 	}
 	for name := range query {
@@ -101,11 +102,11 @@ func (c *Client) serveList(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var page struct {
-		Jobs []Job  `json:"jobs"`
-		Next string `json:"next,omitempty"` // what to pass as before
+		Jobs []jobs.Job `json:"jobs"`
+		Next string     `json:"next,omitempty"` // what to pass as before
 	}
 	if page.Jobs, err = c.List(r.Context(), f); err != nil {
-		Fail(w, r, err)
+		jobs.Fail(w, r, err)
 		return
 	}
 	if len(page.Jobs) == f.Limit {
@@ -114,31 +115,15 @@ func (c *Client) serveList(w http.ResponseWriter, r *http.Request) {
 	api.JSON(w, http.StatusOK, page)
 }
 
-func serveJob(act func(context.Context, string) (Job, error)) http.HandlerFunc {
+func serveJob(act func(context.Context, string) (jobs.Job, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if !api.Decode(w, r, &struct{}{}) {
 			return
 		}
 		if job, err := act(r.Context(), mux.Vars(r)["id"]); err != nil {
-			Fail(w, r, err)
+			jobs.Fail(w, r, err)
 		} else {
 			api.JSON(w, http.StatusOK, job)
 		}
-	}
-}
-
-// Fail is [api.Fail], except that it answers this package's errors with 400,
-// 404 or 409, and their text.
-func Fail(w http.ResponseWriter, r *http.Request, err error) {
-	err = defend.Error(err)
-	switch {
-	case errors.Is(err, ErrInvalid):
-		api.Error(w, http.StatusBadRequest, err.Error())
-	case errors.Is(err, ErrNotFound):
-		api.Error(w, http.StatusNotFound, err.Error())
-	case errors.Is(err, ErrConflict):
-		api.Error(w, http.StatusConflict, err.Error())
-	default:
-		api.Fail(w, r, err)
 	}
 }

@@ -1,4 +1,5 @@
-package api
+// Package probes answers the questions of launchers, load balancers and operators.
+package probes
 
 import (
 	"context"
@@ -8,15 +9,15 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/backlog"
 )
 
-// Probes answers the questions of launchers, load balancers and operators.
-// Callers that ask at the same time share one check.
+// Probes are the handlers. Callers that ask at the same time share one check.
 type Probes struct {
 	Ready           func() bool
 	Database, Redis func(context.Context) error
-	Queue           *queue.Client
+	Backlog         *backlog.Reader
 	Timeout         time.Duration
 
 	checks singleflight.Group
@@ -24,16 +25,16 @@ type Probes struct {
 
 // Livez says that the process serves HTTP. It touches no dependency.
 func (p *Probes) Livez(w http.ResponseWriter, _ *http.Request) {
-	JSON(w, http.StatusOK, map[string]string{"status": "alive"})
+	api.JSON(w, http.StatusOK, map[string]string{"status": "alive"})
 }
 
 // Readyz says whether the process wants traffic.
 func (p *Probes) Readyz(w http.ResponseWriter, _ *http.Request) {
 	if !p.Ready() {
-		Error(w, http.StatusServiceUnavailable, "not ready")
+		api.Error(w, http.StatusServiceUnavailable, "not ready")
 		return
 	}
-	JSON(w, http.StatusOK, map[string]string{"status": "ready"})
+	api.JSON(w, http.StatusOK, map[string]string{"status": "ready"})
 }
 
 // Health checks the two servers side by side.
@@ -53,9 +54,9 @@ func (p *Probes) Health(w http.ResponseWriter, _ *http.Request) {
 	both.Wait()
 	body.Checked, body.Duration = began.UTC(), time.Since(began).Milliseconds()
 	if body.Status.Database == "up" && body.Status.Redis == "up" {
-		JSON(w, http.StatusOK, body)
+		api.JSON(w, http.StatusOK, body)
 	} else {
-		JSON(w, http.StatusServiceUnavailable, body)
+		api.JSON(w, http.StatusServiceUnavailable, body)
 	}
 }
 
@@ -68,24 +69,30 @@ func (p *Probes) check(name string, ping func(context.Context) error) string {
 
 // WorkerStatus shows the queues and the number of live workers.
 func (p *Probes) WorkerStatus(w http.ResponseWriter, _ *http.Request) {
-	stats, ok := shared(p, "stats", p.Queue.Stats)
+	all, ok := shared(p, "backlog", func(ctx context.Context) (backlog.Backlog, error) {
+		ctx, cancel := context.WithTimeout(ctx, p.Timeout*3/4) // so that a frozen Postgres leaves the tasks' part
+		defer cancel()
+		all := p.Backlog.Read(ctx)
+		return all, all.RedisErr
+	})
 	body := struct {
-		Scheduler string                  `json:"scheduler"`
-		Queues    []string                `json:"queues"`
-		Counts    map[string]queue.Counts `json:"counts"`
-		Workers   int                     `json:"workers"`
-		Error     string                  `json:"error,omitempty"`
-	}{"connected", []string{}, map[string]queue.Counts{}, stats.Workers, ""}
-	for _, q := range stats.Queues {
-		body.Queues, body.Counts[q.Name] = append(body.Queues, q.Name), q
+		Scheduler string                   `json:"scheduler"`
+		Queues    []string                 `json:"queues"`
+		Counts    map[string]backlog.Queue `json:"counts"`
+		Workers   int                      `json:"workers"`
+		Error     string                   `json:"error,omitempty"`
+	}{"connected", []string{}, map[string]backlog.Queue{}, all.Workers, ""}
+	for _, q := range all.Queues {
+		body.Queues = append(body.Queues, q.Name)
+		body.Counts[q.Name] = q
 	}
 	if !ok {
 		body.Scheduler, body.Error = "disconnected", "the queue is unavailable"
 		w.Header().Set("Retry-After", "1")
-		JSON(w, http.StatusServiceUnavailable, body)
+		api.JSON(w, http.StatusServiceUnavailable, body)
 		return
 	}
-	JSON(w, http.StatusOK, body)
+	api.JSON(w, http.StatusOK, body)
 }
 
 // shared gives up just short of the timeout, so that the answer is within it.

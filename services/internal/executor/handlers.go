@@ -1,0 +1,115 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"unicode/utf8"
+
+	"github.com/hibiken/asynq"
+)
+
+// ErrUnknownType means that no handler is registered for a type.
+var ErrUnknownType = errors.New("unknown task type")
+
+// Handlers is what a program has registered. Package worker shows it as Tasks.
+type Handlers struct {
+	byType     map[string]Handler
+	mounted    []*asynq.ServeMux
+	middleware []asynq.MiddlewareFunc
+	sealed     atomic.Bool
+}
+
+// A Handler serves one type, or one pattern of a mounted mux.
+type Handler struct {
+	asynq.Handler
+	Name  string             // the type or pattern; there are few, so it labels metrics
+	Check func([]byte) error // nil takes any payload
+}
+
+// Add registers a handler for exactly the type that is its name.
+func (h *Handlers) Add(handler Handler) {
+	h.mustBeOpen()
+	if !utf8.ValidString(handler.Name) || strings.Contains(handler.Name, "\x00") {
+		panic(fmt.Sprintf("worker: the task type %q is not plain text", handler.Name))
+	}
+	if _, taken := h.byType[handler.Name]; taken || handler.Name == "" {
+		panic(fmt.Sprintf("worker: the task type %q is empty or already has a handler", handler.Name))
+	}
+	if h.byType == nil {
+		h.byType = map[string]Handler{}
+	}
+	h.byType[handler.Name] = handler
+}
+
+// Mount has mux serve the types that have no handler of their own.
+func (h *Handlers) Mount(mux *asynq.ServeMux) {
+	h.mustBeOpen()
+	if mux == nil {
+		panic("worker: Mount needs a mux")
+	}
+	h.mounted = append(h.mounted, mux)
+}
+
+// Use wraps every handler in middleware, the first outermost.
+func (h *Handlers) Use(middleware ...asynq.MiddlewareFunc) {
+	h.mustBeOpen()
+	h.middleware = append(h.middleware, middleware...)
+}
+
+// Seal ends the time for registering.
+func (h *Handlers) Seal() { h.sealed.Store(true) }
+
+func (h *Handlers) mustBeOpen() {
+	if h.sealed.Load() {
+		panic("worker: handlers and middleware cannot be added after the start; add them in setup")
+	}
+}
+
+// Knows reports whether a type has a handler.
+func (h *Handlers) Knows(taskType string) bool {
+	_, ok := h.find(taskType)
+	return ok
+}
+
+// Check returns an error unless a type has a handler that the payload fits.
+// Unlike the handler, it refuses fields that the payload's type lacks.
+func (h *Handlers) Check(taskType string, payload []byte) error {
+	handler, ok := h.find(taskType)
+	if !ok {
+		return fmt.Errorf("%w %q", ErrUnknownType, taskType)
+	}
+	if handler.Check == nil {
+		return nil
+	}
+	return handler.Check(payload)
+}
+
+func (h *Handlers) find(taskType string) (Handler, bool) {
+	if handler, ok := h.byType[taskType]; ok {
+		return handler, true
+	}
+	for _, mux := range h.mounted {
+		if _, pattern := mux.Handler(asynq.NewTask(taskType, nil)); pattern != "" {
+			return Handler{Handler: mux, Name: pattern}, true
+		}
+	}
+	return Handler{}, false
+}
+
+// chain returns the handlers as one, inside the middleware.
+func (h *Handlers) chain() asynq.Handler {
+	var chain asynq.Handler = asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		if handler, ok := h.find(task.Type()); ok {
+			return handler.ProcessTask(ctx, task)
+		}
+		return fmt.Errorf("%w %q", ErrUnknownType, task.Type()) // middleware changed it
+	})
+	for _, wrap := range slices.Backward(h.middleware) {
+		chain = wrap(chain)
+	}
+	return chain
+}

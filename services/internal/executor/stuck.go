@@ -1,0 +1,116 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// overrun is how long a handler may go on after its context has ended.
+	overrun = 5 * time.Second
+
+	// jammedFor is how long stuck handlers may hold every slot. The worker then
+	// fails, as only a new process is rid of them.
+	jammedFor = time.Minute
+)
+
+// stuckHandlers counts the handlers that ignore their contexts. Go cannot end
+// them, so their work moves on without them. As many as there are slots give
+// theirs up, and the rest keep theirs: at most twice the concurrency is alive.
+type stuckHandlers struct {
+	fail func(error)
+
+	mu      sync.Mutex
+	spared  int
+	holding int
+	jam     *time.Timer
+
+	dumpMu   sync.Mutex
+	dumpedAt time.Time
+	stacks   map[string]string // by the number of their run
+}
+
+// Stuck is the number of handlers that still run, though they were left behind.
+func (e *Executor) Stuck() int {
+	e.stuck.mu.Lock()
+	defer e.stuck.mu.Unlock()
+	return e.stuck.spared + e.stuck.holding
+}
+
+// watchForReturn is called when the context of a running handler ends.
+func (r *run) watchForReturn() {
+	wait, cancel := context.WithTimeout(r.executor.waiting, overrun)
+	context.AfterFunc(wait, func() {
+		defer cancel()
+		r.leaveBehind()
+	})
+}
+
+func (r *run) leaveBehind() {
+	e, s := r.executor, &r.executor.stuck
+	s.mu.Lock()
+	if !r.ended.CompareAndSwap(false, true) {
+		s.mu.Unlock()
+		return
+	}
+	spared := s.spared < e.Concurrency
+	r.spared = spared
+	if spared {
+		s.spared++
+	} else {
+		s.holding++
+	}
+	if !spared && s.holding == e.Concurrency {
+		s.jam = time.AfterFunc(jammedFor, func() {
+			s.fail(fmt.Errorf("handlers that ignore their contexts have held every slot for %v", jammedFor))
+		})
+	}
+	s.mu.Unlock()
+
+	r.end(fmt.Errorf("its handler had not returned %v after its context ended: %w", overrun, context.Cause(r.ctx)))
+	if spared {
+		r.Release()
+	}
+	e.Log.WarnContext(r.ctx, "handler ignores its context", "keeps_its_slot", !spared, "stack", s.stackOf(r))
+}
+
+// returnLate is called when a handler that was left behind returns after all.
+func (r *run) returnLate() {
+	s := &r.executor.stuck
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.spared {
+		s.spared--
+		return
+	}
+	s.holding--
+	if s.jam != nil {
+		s.jam.Stop()
+	}
+	r.Release()
+}
+
+// stackOf finds a run's goroutines by their label. Handlers that get stuck
+// together share one dump.
+func (s *stuckHandlers) stackOf(r *run) string {
+	s.dumpMu.Lock()
+	defer s.dumpMu.Unlock()
+	if time.Since(s.dumpedAt) > time.Second {
+		var dump strings.Builder
+		_ = pprof.Lookup("goroutine").WriteTo(&dump, 1) // a Builder takes every write
+		s.dumpedAt = time.Now()
+		s.stacks = map[string]string{}
+		for stack := range strings.SplitSeq(dump.String(), "\n\n") {
+			_, rest, _ := strings.Cut(stack, `"run":"`)
+			number, rest, _ := strings.Cut(rest, `"`)
+			if _, frames, ok := strings.Cut(rest, "\n"); ok {
+				s.stacks[number] += frames + "\n\n"
+			}
+		}
+	}
+	return strings.TrimSpace(s.stacks[r.number])
+}

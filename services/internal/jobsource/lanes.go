@@ -1,0 +1,158 @@
+package jobsource
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/lastcall/lastcall/services/internal/jobstore"
+)
+
+// Not every new job is announced, and one whose transaction commits late lands
+// behind the cursor. So a lane that has just run dry is looked at again: after
+// firstLook, then at twice the interval each time, and each time further back.
+const (
+	firstLook = jobstore.AnnounceEvery / 2
+	lastLook  = 64 * time.Millisecond
+	lookBack  = 16 // times the interval
+)
+
+// lanes decides who runs next. It knows where each lane may have jobs that this
+// worker can run, and so never reads another queue's backlog or an unknown type's.
+type lanes struct {
+	queues []*queueLanes // the heaviest first
+	byName map[string]*queueLanes
+}
+
+type queueLanes struct {
+	name   string
+	weight int
+	lanes  map[string]*lane // by type
+
+	// Each slot goes to the queue whose turn is the soonest, and puts its next
+	// turn off by the inverse of its weight. One that was idle comes first.
+	turn   float64
+	active bool
+}
+
+type lane struct {
+	cursor   jobstore.Cursor
+	ready    bool          // it may have a due job
+	lookAt   time.Time     // when it becomes ready; zero is never
+	interval time.Duration // until the look after that
+}
+
+func newLanes(weights map[string]int) *lanes {
+	all := &lanes{byName: map[string]*queueLanes{}}
+	for _, name := range slices.Sorted(maps.Keys(weights)) {
+		q := &queueLanes{name: name, weight: weights[name], lanes: map[string]*lane{}}
+		all.queues = append(all.queues, q)
+		all.byName[name] = q
+	}
+	slices.SortStableFunc(all.queues, func(a, b *queueLanes) int { return b.weight - a.weight })
+	return all
+}
+
+func (all *lanes) serves(queue string) bool { return all.byName[queue] != nil }
+
+// note says that a lane has a job at a place, which is due at a time.
+func (all *lanes) note(name jobstore.Lane, place jobstore.Cursor, due time.Time) {
+	q := all.byName[name.Queue]
+	l := q.lanes[name.Type]
+	if l == nil {
+		l = &lane{cursor: place}
+		q.lanes[name.Type] = l
+	}
+	if place.Before(l.cursor) {
+		l.cursor = place
+	}
+	if l.lookAt.IsZero() || due.Before(l.lookAt) {
+		l.lookAt = due
+		l.interval = firstLook
+	}
+}
+
+// forgetIdle drops the lanes that nothing is expected of.
+func (all *lanes) forgetIdle() {
+	for _, q := range all.queues {
+		maps.DeleteFunc(q.lanes, func(_ string, l *lane) bool { return !l.ready && l.lookAt.IsZero() })
+	}
+}
+
+// review makes the lanes ready whose time comes by horizon. It returns the total
+// weight of the queues that may have work, and when a lane becomes ready next.
+func (all *lanes) review(horizon time.Time, paused map[string]bool) (weight int, next time.Time) {
+	for _, q := range all.queues {
+		active := false
+		for _, l := range q.lanes {
+			switch {
+			case l.lookAt.IsZero():
+			case !l.lookAt.After(horizon):
+				l.ready = true
+				l.lookAt = time.Time{}
+			case next.IsZero() || l.lookAt.Before(next):
+				next = l.lookAt
+			}
+			active = active || l.ready && !paused[q.name]
+		}
+		if active && !q.active {
+			q.turn = -1e-6
+		}
+		q.active = active
+		if active {
+			weight += q.weight
+		}
+	}
+	return weight, next
+}
+
+// allot shares slots among the queues that review found active.
+func (all *lanes) allot(slots int) []jobstore.Want {
+	shares := map[*queueLanes]int{}
+	for range slots {
+		shares[all.takeTurn()]++
+	}
+	var wants []jobstore.Want
+	for _, q := range all.queues {
+		for jobType, l := range q.lanes {
+			if l.ready && shares[q] > 0 {
+				name := jobstore.Lane{Queue: q.name, Type: jobType}
+				wants = append(wants, jobstore.Want{Lane: name, From: l.cursor, Jobs: shares[q]})
+			}
+		}
+	}
+	return wants
+}
+
+func (all *lanes) takeTurn() *queueLanes {
+	var soonest *queueLanes
+	for _, q := range all.queues {
+		if q.active && (soonest == nil || q.turn < soonest.turn) {
+			soonest = q
+		}
+	}
+	elapsed := soonest.turn
+	for _, q := range all.queues {
+		q.turn -= elapsed
+	}
+	soonest.turn = 1 / float64(soonest.weight)
+	return soonest
+}
+
+// advance takes what a claim has learnt of a lane.
+func (all *lanes) advance(name jobstore.Lane, progress jobstore.Progress, hadJobs bool) {
+	l := all.byName[name.Queue].lanes[name.Type]
+	if hadJobs {
+		l.interval = firstLook
+	}
+	l.ready = progress.More
+	if progress.More {
+		l.cursor = progress.Cursor
+		return
+	}
+	l.cursor = jobstore.Cursor{RunAt: progress.Cursor.RunAt.Add(-lookBack * l.interval)}
+	if l.interval <= lastLook {
+		l.lookAt = time.Now().Add(l.interval)
+		l.interval *= 2
+	}
+}

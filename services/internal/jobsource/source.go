@@ -1,0 +1,144 @@
+// Package jobsource brings jobs from Postgres to the executor. It has five loops:
+//
+//	trade    stores the outcomes in hand, and claims jobs for the free slots
+//	listen   hears of new jobs at once
+//	survey   finds, twice a second, what was not heard, and dead workers' jobs
+//	beat     vouches for the claims, and ends the runs before those can lapse
+//	report   logs each outcome once it is stored
+//
+// Only the first decides who runs next; the two after it send it news.
+package jobsource
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/infra/slots"
+	"github.com/lastcall/lastcall/infra/wait"
+	"github.com/lastcall/lastcall/services/internal/executor"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
+)
+
+// leaveWithin bounds the last calls, which are only for good order.
+const leaveWithin = 300 * time.Millisecond
+
+// A Source is an [executor.Source].
+type Source struct {
+	Store *jobstore.Store
+	Queue *queue.Client // knows which queues are paused
+
+	executor *executor.Executor
+	share    *slots.Source
+	worker   *jobstore.Worker
+	base     context.Context // of the handlers; it never ends
+	outage   logging.Outage
+
+	lanes     *lanes // the trade loop's own
+	pauses    pauses
+	surveyNow chan struct{}
+	stored    chan []*run // for the report loop
+	settled   chan struct{}
+	running   context.Context // of the loops
+	stopLoops context.CancelFunc
+	loops     sync.WaitGroup
+
+	mu        sync.Mutex
+	runs      map[jobstore.Ref]*run // from the claim until the outcome is stored
+	ended     []*run                // whose outcomes are yet to be sent
+	news      news
+	stopped   bool
+	vouchedAt time.Time // when the last beat that arrived was sent
+	lapse     *time.Timer
+
+	// contact ends when a beat fails, and with it the calls under way. So those
+	// can be given time for large payloads, and still not hang on a lost server.
+	contact     context.Context
+	loseContact context.CancelFunc
+}
+
+// Start implements [executor.Source].
+func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.Source) error {
+	s.executor = e
+	s.share = share
+	s.worker = s.Store.NewWorker(e.Queues.Names())
+	s.base = context.WithoutCancel(ctx)
+	s.outage = logging.Outage{Log: e.Log, What: "the worker's calls to Postgres"}
+	s.lanes = newLanes(e.Queues)
+	s.pauses = pauses{client: s.Queue, queues: e.Queues.Names()}
+	s.surveyNow = make(chan struct{}, 1)
+	s.stored = make(chan []*run, 4)
+	s.settled = make(chan struct{})
+	s.runs = map[jobstore.Ref]*run{}
+	s.lapse = time.AfterFunc(claimsHold, s.interruptAll)
+
+	running, stopLoops := context.WithCancel(s.base)
+	s.stopLoops = stopLoops
+	s.running = running
+	s.contact, s.loseContact = context.WithCancel(running)
+	s.beat(ctx)
+	s.loops.Go(func() { s.tradeLoop(running) })
+	s.loops.Go(func() { s.Store.Listen(running, s.hear) })
+	s.loops.Go(func() { s.surveyLoop(running) })
+	s.loops.Go(func() { s.beatLoop(running) })
+	go s.reportLoop() // a log that is not read must not hold up Close
+	return nil
+}
+
+// Stop implements [executor.Source].
+func (s *Source) Stop() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	wait.Wake(s.share.Wake)
+	return s.settled
+}
+
+// Close implements [executor.Source].
+func (s *Source) Close(ctx context.Context) error {
+	s.stopLoops()
+	s.loops.Wait()
+	s.lapse.Stop()
+	s.mu.Lock()
+	unsettled := 0
+	for _, r := range s.runs {
+		if r.started {
+			unsettled++
+		}
+	}
+	s.mu.Unlock()
+	if unsettled > 0 {
+		return fmt.Errorf("%d jobs could not be recorded or handed back; they run again within 30s", unsettled)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, leaveWithin)
+	defer cancel()
+	s.leave(ctx)
+	return nil
+}
+
+// leave also gives up any job that a call with a lost reply has claimed. If it
+// fails, those are found as a dead worker's.
+func (s *Source) leave(ctx context.Context) {
+	if ctx.Err() != nil || s.worker.Leave(ctx) != nil {
+		return
+	}
+	survey, _ := s.worker.Survey(ctx)
+	var offer jobstore.Offer
+	for _, stray := range survey.Mine {
+		offer.Outcomes = append(offer.Outcomes, jobstore.Outcome{Ref: stray, Verdict: jobstore.Unstarted})
+	}
+	if len(offer.Outcomes) > 0 {
+		_, _ = s.worker.Trade(ctx, offer)
+	}
+}
+
+// callContext is the context for a call that may be long.
+func (s *Source) callContext(timeout time.Duration) (context.Context, context.CancelFunc) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return context.WithTimeout(s.contact, timeout)
+}

@@ -1,0 +1,161 @@
+package jobsource
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lastcall/lastcall/infra/wait"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
+)
+
+const (
+	surveyEvery   = 500 * time.Millisecond
+	surveyTimeout = time.Minute
+
+	// A survey is followed by a rest of so many times its length, up to maxRest.
+	// Under an old snapshot it has dead rows to read.
+	surveyRest = 20
+	maxRest    = 5 * time.Second
+
+	// startupGrace is how long after a start or an outage no worker is taken for
+	// dead: the others may not have reached Postgres either.
+	startupGrace = 5 * time.Second
+)
+
+// news is what the trade loop has yet to learn.
+type news struct {
+	announced map[jobstore.Lane]time.Time // the earliest time in each lane
+	survey    *jobstore.Survey
+	surveyed  time.Time
+}
+
+func (s *Source) hear(a jobstore.Announcement) {
+	if a.Type == "" {
+		wait.Wake(s.surveyNow)
+		return
+	}
+	if !s.canRun(a.Lane) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.news.announced == nil {
+		s.news.announced = map[jobstore.Lane]time.Time{}
+	}
+	if earlier, ok := s.news.announced[a.Lane]; !ok || a.RunAt.Before(earlier) {
+		s.news.announced[a.Lane] = a.RunAt
+	}
+	wait.Wake(s.share.Wake)
+}
+
+func (s *Source) canRun(lane jobstore.Lane) bool {
+	return s.lanes.serves(lane.Queue) && s.executor.Handlers.Knows(lane.Type)
+}
+
+// readNews runs between trades, when every claim that was answered is in runs.
+func (s *Source) readNews() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	news := s.news
+	s.news.announced = nil
+	s.news.survey = nil
+	for lane, runAt := range news.announced {
+		s.lanes.note(lane, jobstore.Cursor{RunAt: runAt}, time.Now())
+	}
+	if news.survey == nil {
+		return
+	}
+	s.lanes.forgetIdle()
+	for _, next := range news.survey.Next {
+		if s.canRun(next.Lane) {
+			s.lanes.note(next.Lane, next.Cursor, news.surveyed.Add(next.DueIn))
+		}
+	}
+	for _, claim := range news.survey.Mine {
+		if s.runs[claim] == nil { // its reply was lost; or it has just ended, and this does nothing
+			s.giveBack(claim)
+		}
+	}
+}
+
+func (s *Source) surveyLoop(ctx context.Context) {
+	healthySince := time.Now()
+	var tookBefore time.Duration
+	unknown := rate.Sometimes{Interval: time.Minute}
+	for {
+		began := time.Now()
+		survey, err := s.survey()
+		// One slow survey may have been the machine's doing.
+		took := time.Since(began)
+		rest := min(surveyRest*min(took, tookBefore), maxRest)
+		tookBefore = took
+		if ctx.Err() != nil {
+			return
+		}
+		if !s.outage.Note(err) {
+			rest = surveyEvery
+		}
+		if err != nil || s.outage.Within(surveyEvery) {
+			healthySince = time.Now()
+		}
+		if len(survey.Orphans) > 0 && time.Since(healthySince) > startupGrace {
+			s.recover(ctx, survey.Orphans)
+		}
+		s.warnOfUnknownTypes(survey, &unknown)
+		if len(s.pauses.known()) > 0 {
+			s.pauses.await(s.pauses.refresh())
+			wait.Wake(s.share.Wake)
+		}
+		if !wait.For(ctx, rest) || !wait.ForOr(ctx, surveyEvery-rest, s.surveyNow) {
+			return
+		}
+	}
+}
+
+func (s *Source) survey() (jobstore.Survey, error) {
+	ctx, cancel := s.callContext(surveyTimeout)
+	defer cancel()
+	survey, err := s.worker.Survey(ctx)
+	if err != nil {
+		return jobstore.Survey{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.news.survey = &survey
+	s.news.surveyed = time.Now()
+	wait.Wake(s.share.Wake)
+	return survey, nil
+}
+
+func (s *Source) recover(ctx context.Context, orphans []jobstore.Ref) {
+	call, cancel := s.callContext(surveyTimeout)
+	defer cancel()
+	recovered, err := s.worker.Recover(call, orphans)
+	if ctx.Err() != nil || !s.outage.Note(err) || len(recovered) == 0 {
+		return
+	}
+	wait.Wake(s.surveyNow)
+	log := s.executor.Log
+	log.Warn("found jobs of a dead worker", "jobs", len(recovered))
+	for _, job := range recovered {
+		if job.Status == jobstore.Failed {
+			log.Error("task failed", "final", true, "error", jobstore.ErrCrashed, "task_type", job.Type, "task_id", "job:"+job.ID)
+		}
+	}
+}
+
+func (s *Source) warnOfUnknownTypes(survey jobstore.Survey, pace *rate.Sometimes) {
+	var types []string
+	for _, next := range survey.Next {
+		if next.DueIn <= 0 && s.lanes.serves(next.Queue) && !s.canRun(next.Lane) {
+			types = append(types, next.Type)
+		}
+	}
+	if len(types) > 0 {
+		pace.Do(func() {
+			s.executor.Log.Warn("unknown task type; its jobs wait for a worker that knows it", "types", types[:min(len(types), 10)])
+		})
+	}
+}

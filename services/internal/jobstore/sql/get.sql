@@ -1,0 +1,1 @@
+SELECT {columns} FROM lastcall_jobs WHERE id = $1

@@ -1,0 +1,1 @@
+SELECT fingerprint, {columns} FROM lastcall_jobs WHERE idempotency_key = $1

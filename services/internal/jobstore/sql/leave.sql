@@ -1,0 +1,1 @@
+DELETE FROM lastcall_workers WHERE id = $1

@@ -1,0 +1,13 @@
+-- $1 worker, $2 the seconds of silence after which a worker is dead. After a
+-- restart of Postgres, each has half of that to make itself heard.
+SELECT * FROM (
+    SELECT f.queue, f.type, f.id, f.claim, f.run_at,
+        extract(epoch FROM least(f.run_at, now() + interval '1 hour') - now())::float8 AS due_in,
+        CASE
+            WHEN f.status = 'pending' THEN 'next'
+            WHEN f.worker = $1 THEN 'mine'
+            WHEN greatest(f.started_at, w.seen_at, pg_postmaster_start_time() - make_interval(secs => $2) / 2)
+                < now() - make_interval(secs => $2) THEN 'orphan'
+        END AS kind
+    FROM lastcall_fronts() f LEFT JOIN lastcall_workers w ON w.id = f.worker
+) fronts WHERE kind IS NOT NULL

@@ -1,0 +1,179 @@
+// Package jobstore is all that reads and writes jobs in Postgres. Its statements
+// are in the folder sql, and call the functions that the migrations define.
+//
+//	submit ─→ pending ─→ claim ─→ running ─→ completed, failed or cancelled
+//	             ↑                   │
+//	             └───────────────────┘ retry, yield, drain, dead worker
+//
+// Each claim of a job has a number. Only the latest can record an outcome.
+package jobstore
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/lastcall/lastcall/infra/batch"
+	"github.com/lastcall/lastcall/infra/postgres"
+)
+
+// A Status is where a job stands.
+type Status string
+
+// The statuses, as package jobs documents them.
+const (
+	Pending   Status = "pending"
+	Running   Status = "running"
+	Completed Status = "completed"
+	Failed    Status = "failed"
+	Cancelled Status = "cancelled"
+)
+
+// A Job is a row of lastcall_jobs. It converts to package jobs' type.
+type Job struct {
+	ID             string          `db:"id"`
+	Type           string          `db:"type"`
+	Queue          string          `db:"queue"`
+	Payload        json.RawMessage `db:"payload"`
+	Status         Status          `db:"status"`
+	Attempts       int             `db:"attempts"`
+	MaxAttempts    int             `db:"max_attempts"`
+	LastError      string          `db:"last_error"`
+	Result         json.RawMessage `db:"result"`
+	Checkpoint     json.RawMessage `db:"checkpoint"`
+	IdempotencyKey string          `db:"idempotency_key"`
+	CreatedAt      time.Time       `db:"created_at"`
+	RunAt          time.Time       `db:"run_at"`
+	StartedAt      *time.Time      `db:"started_at"`
+	FinishedAt     *time.Time      `db:"finished_at"`
+}
+
+// The errors that package jobs shows to its callers.
+var (
+	ErrInvalid  = errors.New("invalid job")
+	ErrNotFound = errors.New("no such job")
+	ErrConflict = errors.New("conflict")
+	ErrLost     = errors.New("the job is no longer this run's")
+)
+
+// queryTimeout bounds a call that someone waits for.
+const queryTimeout = 3 * time.Second
+
+// A Store is one process's way to the jobs.
+type Store struct {
+	inHand    atomic.Int64
+	pool      *postgres.Pool
+	check     func(jobType string, payload []byte) error
+	inserts   batch.Batcher[*Submission]
+	announcer announcer
+
+	// Callers get only some of the pool, so that workers always have the rest.
+	// Calls about one job never wait behind those that read many.
+	lookups, scans *semaphore.Weighted
+}
+
+// New returns a store that takes the jobs that pass check.
+func New(pool *postgres.Pool, check func(jobType string, payload []byte) error) *Store {
+	s := &Store{pool: pool, check: check, lookups: semaphore.NewWeighted(3), scans: semaphore.NewWeighted(2)}
+	s.inserts = batch.Batcher[*Submission]{
+		Flush: s.flush,
+		Size:  func(sub *Submission) int { return len(sub.Payload) },
+		Lanes: 2,
+	}
+	return s
+}
+
+// InHand counts the jobs that this process has started and not yet logged.
+func (s *Store) InHand() *atomic.Int64 { return &s.inHand }
+
+//go:embed sql
+var files embed.FS
+
+var comments = regexp.MustCompile(`(?m)^--.*\n`)
+
+// statement returns a file of the folder sql.
+func statement(name string) string {
+	file, err := files.ReadFile("sql/" + name + ".sql")
+	if err != nil {
+		panic(err)
+	}
+	text := comments.ReplaceAllString(string(file), "")
+	if strings.Contains(text, "{columns}") {
+		return strings.ReplaceAll(text, "{columns}", statement("columns"))
+	}
+	return text
+}
+
+// ask runs a caller's query with one of the permits. A query that meets a lock
+// fails at once and is tried again, so that a caller who waits holds nothing.
+func ask(ctx context.Context, permits *semaphore.Weighted, query func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
+		if err := permits.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		err := query(ctx)
+		permits.Release(1)
+		if !postgres.IsLocked(err) {
+			return err
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return fmt.Errorf("another transaction holds the job or its key: %w", ctx.Err())
+		}
+	}
+}
+
+var getSQL, retrySQL, cancelSQL = statement("get"), statement("retry"), statement("cancel")
+
+// Get returns the job with this ID.
+func (s *Store) Get(ctx context.Context, id string) (Job, error) { return s.one(ctx, getSQL, id) }
+
+// Retry makes a job due now, with a fresh set of attempts if it had ended.
+func (s *Store) Retry(ctx context.Context, id string) (Job, error) {
+	return s.change(ctx, retrySQL, id, "retried")
+}
+
+// Cancel ends a job that has not completed.
+func (s *Store) Cancel(ctx context.Context, id string) (Job, error) {
+	return s.change(ctx, cancelSQL, id, "cancelled")
+}
+
+func (s *Store) one(ctx context.Context, query, id string) (Job, error) {
+	parsed, err := uuid.Parse(id)
+	if err != nil {
+		return Job{}, ErrNotFound
+	}
+	var job Job
+	err = ask(ctx, s.lookups, func(ctx context.Context) error {
+		return s.pool.Own.GetContext(ctx, &job, query, parsed.String())
+	})
+	if errors.Is(err, sql.ErrNoRows) {
+		return Job{}, ErrNotFound
+	}
+	return job, err
+}
+
+func (s *Store) change(ctx context.Context, query, id, verb string) (Job, error) {
+	job, err := s.one(ctx, query, id)
+	if !errors.Is(err, ErrNotFound) {
+		return job, err
+	}
+	job, err = s.Get(ctx, id)
+	if err != nil {
+		return Job{}, err
+	}
+	return job, fmt.Errorf("%w: a %s job cannot be %s", ErrConflict, job.Status, verb)
+}

@@ -1,0 +1,111 @@
+package jobstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/services/internal/strictjson"
+)
+
+const (
+	maxName    = 255 // bytes in a type, a queue's name or a key
+	maxTimeout = 365 * 24 * time.Hour
+)
+
+// A Submission is a job on its way into the table.
+type Submission struct {
+	Job
+	Timeout time.Duration
+
+	headers     string
+	fingerprint string
+	err         error // about this one, and not the rest of its batch
+}
+
+// Prepare checks and encodes a job. It touches no server.
+func Prepare[Option ~func(*Submission)](
+	ctx context.Context, store *Store, jobType string, payload any, opts []Option,
+) (*Submission, error) {
+	s := &Submission{
+		Job:     Job{ID: uuid.Must(uuid.NewV7()).String(), Type: jobType, Status: Pending, MaxAttempts: 25},
+		Timeout: 30 * time.Minute,
+	}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(s)
+		}
+	}
+	s.Queue = cmp.Or(s.Queue, "default")
+	var err error
+	s.Payload, err = encode(payload)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the payload %w", ErrInvalid, err)
+	}
+	if err := store.check(jobType, s.Payload); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	if mistake := s.mistake(); mistake != "" {
+		return nil, fmt.Errorf("%w: %s", ErrInvalid, mistake)
+	}
+	if tags := logging.TagsOf(ctx); tags != (logging.Tags{}) {
+		headers, _ := json.Marshal(maps.Collect(tags.Headers)) // strings always encode
+		s.headers = string(headers)
+	}
+	if s.IdempotencyKey != "" {
+		s.fingerprint = s.digest()
+	}
+	return s, nil
+}
+
+func (s *Submission) mistake() string {
+	switch {
+	case !storable(s.Type) || !storable(s.Queue) || !storable(s.IdempotencyKey):
+		return "its type, queue or idempotency key " + Unstorable
+	case max(len(s.Type), len(s.Queue), len(s.IdempotencyKey)) > maxName:
+		return fmt.Sprintf("its type, queue and idempotency key may have %d bytes each", maxName)
+	case strings.TrimSpace(s.Queue) == "":
+		return "its queue is blank"
+	case s.MaxAttempts < 1 || s.MaxAttempts > math.MaxInt32:
+		return "max_attempts must be at least 1, and fit 32 bits"
+	case s.Timeout < time.Millisecond || s.Timeout > maxTimeout:
+		return "timeout must be from 1ms to a year"
+	case s.RunAt.Year() < 1 || s.RunAt.Year() > 9998:
+		return "run_at must be within the years 1 to 9998"
+	}
+	return ""
+}
+
+// digest is the same for payloads that differ only in spaces and key order. It
+// is stored, so its form must not change.
+func (s *Submission) digest() string {
+	var payload any
+	_ = strictjson.Decode(s.Payload, &payload, false) // encode has checked it
+	text, _ := json.Marshal([]any{s.Type, s.Queue, payload, s.RunAt, s.MaxAttempts, s.Timeout})
+	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+// runAt is NULL for now.
+func (s *Submission) runAt() sql.NullString {
+	if s.RunAt.IsZero() {
+		return sql.NullString{}
+	}
+	return sql.NullString{String: s.RunAt.Format(time.RFC3339Nano), Valid: true}
+}
+
+func (s *Submission) stamp(now time.Time) {
+	s.CreatedAt = now
+	if s.RunAt.IsZero() {
+		s.RunAt = now
+	}
+}

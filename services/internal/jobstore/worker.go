@@ -1,0 +1,111 @@
+package jobstore
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/jmoiron/sqlx"
+	"github.com/lib/pq"
+)
+
+// DeadAfter is how long a worker may be silent before it loses its jobs.
+const DeadAfter = 20 * time.Second
+
+// maxCrashes is the death of a worker that fails a job.
+const maxCrashes = 5
+
+var (
+	beatSQL    = statement("beat")
+	leaveSQL   = statement("leave")
+	surveySQL  = statement("survey")
+	recoverSQL = statement("recover")
+)
+
+// A Worker is one claimant of jobs.
+type Worker struct {
+	db     *sqlx.DB
+	name   string
+	queues pq.StringArray
+}
+
+// NewWorker returns a claimant that is known to serve these queues while it beats.
+func (s *Store) NewWorker(queues []string) *Worker {
+	return &Worker{db: s.pool.Own, name: rand.Text(), queues: queues}
+}
+
+// Beat vouches for all of the worker's claims. It returns those of held whose
+// job has been cancelled, or has gone to another worker.
+func (w *Worker) Beat(ctx context.Context, held []Ref) (lost []Ref, err error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	ids, numbers := refColumns(held)
+	err = w.db.SelectContext(ctx, &lost, beatSQL, w.name, w.queues, ids, numbers)
+	return lost, err
+}
+
+// Leave says that the worker serves its queues no more.
+func (w *Worker) Leave(ctx context.Context) error {
+	_, err := w.db.ExecContext(ctx, leaveSQL, w.name)
+	return err
+}
+
+// A Survey is what stands at the fronts of all lanes.
+type Survey struct {
+	Next    []Next // of each lane that has a pending job
+	Mine    []Ref  // running under this worker's name
+	Orphans []Ref  // running under that of a dead one
+}
+
+// A Next is the first pending job of a lane.
+type Next struct {
+	Lane
+	Cursor Cursor
+	DueIn  time.Duration // by the server's clock; negative if it is due
+}
+
+// Survey looks at each lane from its very beginning. That is quick however many
+// jobs wait, but slow while an old snapshot keeps the rows of finished ones.
+func (w *Worker) Survey(ctx context.Context) (Survey, error) {
+	var fronts []struct {
+		Lane
+		Ref
+		RunAt time.Time `db:"run_at"`
+		DueIn float64   `db:"due_in"`
+		Kind  string    `db:"kind"`
+	}
+	err := w.db.SelectContext(ctx, &fronts, surveySQL, w.name, DeadAfter.Seconds())
+	var survey Survey
+	for _, front := range fronts {
+		switch front.Kind {
+		case "next":
+			dueIn := time.Duration(max(front.DueIn, -1) * float64(time.Second))
+			survey.Next = append(survey.Next, Next{front.Lane, Cursor{front.RunAt, front.ID}, dueIn})
+		case "mine":
+			survey.Mine = append(survey.Mine, front.Ref)
+		case "orphan":
+			survey.Orphans = append(survey.Orphans, front.Ref)
+		}
+	}
+	return survey, err
+}
+
+// ErrCrashed is why a job fails that has been an orphan too often.
+var ErrCrashed = fmt.Errorf("its worker died %d times while running it", maxCrashes)
+
+// Recover takes back orphans with no attempt spent, or fails them with
+// [ErrCrashed]. It returns the ID, type and new status of each.
+func (w *Worker) Recover(ctx context.Context, orphans []Ref) (recovered []Job, err error) {
+	ids, numbers := refColumns(orphans)
+	err = w.db.SelectContext(ctx, &recovered, recoverSQL, ids, numbers, maxCrashes, ErrCrashed.Error())
+	return recovered, err
+}
+
+func refColumns(refs []Ref) (ids pq.StringArray, numbers pq.Int64Array) {
+	for _, ref := range refs {
+		ids = append(ids, ref.ID)
+		numbers = append(numbers, ref.Number)
+	}
+	return ids, numbers
+}

@@ -1,0 +1,331 @@
+-- Workers claim jobs straight from this table.
+--
+-- The unfinished jobs of one queue and type are a lane, in order of run_at. A
+-- claim changes no indexed column, so it rewrites the row within its page and
+-- touches no index. That is why no index may mention status.
+--
+-- lastcall_step, queued_at and its index serve only processes of schema 1, which
+-- may still be running. Either kind of worker raises delivery to take a job, so
+-- each fences the other.
+
+-- +goose Up
+ALTER TABLE lastcall_jobs
+    ADD COLUMN payload_bytes integer,        -- none for a job of schema 1
+    ADD COLUMN setback text COLLATE "C",     -- status, if that is failed or cancelled
+    SET (fillfactor = 50);
+DROP INDEX lastcall_jobs_by_status, lastcall_jobs_by_type, lastcall_jobs_by_queue, lastcall_jobs_waiting;
+
+UPDATE lastcall_jobs SET setback = status WHERE status IN ('failed', 'cancelled');
+
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_note_setback() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.setback := CASE WHEN NEW.status IN ('failed', 'cancelled') THEN NEW.status END;
+    RETURN NEW;
+END $$;
+-- +goose StatementEnd
+CREATE TRIGGER lastcall_note_setback BEFORE INSERT OR UPDATE OF status ON lastcall_jobs FOR EACH ROW
+    WHEN (NEW.setback IS NOT NULL OR NEW.status = 'failed' OR NEW.status = 'cancelled')
+    EXECUTE FUNCTION lastcall_note_setback();
+
+-- A stage is a status, except that pending and running are both unfinished.
+CREATE FUNCTION lastcall_stage(finished_at timestamptz, setback text) RETURNS text LANGUAGE sql IMMUTABLE
+    AS $$ SELECT CASE WHEN finished_at IS NULL THEN 'unfinished' ELSE coalesce(setback, 'completed') END $$;
+
+CREATE INDEX lastcall_jobs_lanes ON lastcall_jobs (queue, type, run_at, id) WHERE finished_at IS NULL;
+CREATE INDEX lastcall_jobs_groups ON lastcall_jobs (queue, type, lastcall_stage(finished_at, setback), id);
+
+-- lz4 is many times quicker than the default, where the server has it.
+-- +goose StatementBegin
+DO $$
+BEGIN
+    EXECUTE 'ALTER TABLE lastcall_jobs ALTER payload SET COMPRESSION lz4';
+EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+    NULL;
+END $$;
+-- +goose StatementEnd
+
+ALTER TABLE lastcall_workers ADD COLUMN queues text[] NOT NULL DEFAULT '{}';
+
+-- What follows are functions so that their plans are kept, which prepared
+-- statements cannot do behind PgBouncer. Their settings leave each statement one
+-- plan, however small the table was when it was planned.
+
+-- lastcall_submit stores a batch of jobs. Their payloads come end to end, which
+-- spares both sides the quoting that an array needs.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_submit(
+    ids uuid[], types text[], queues text[], payloads bytea, offsets integer[], sizes integer[], all_headers text[],
+    attempt_limits integer[], timeouts_ms bigint[], run_ats timestamptz[], announcements integer[]
+) RETURNS timestamptz LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms, run_at)
+    SELECT s.id, s.type, s.queue, convert_from(substring(payloads FROM s.start + 1 FOR s.size), 'UTF8')::json, s.size,
+        nullif(s.headers, '')::json, s.max_attempts, s.timeout_ms, coalesce(s.run_at, now())
+    FROM unnest(ids, types, queues, offsets, sizes, all_headers, attempt_limits, timeouts_ms, run_ats)
+        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at);
+    IF announcements IS NOT NULL THEN
+        PERFORM lastcall_announce(queues[n + 1], types[n + 1], coalesce(run_ats[n + 1], now()))
+        FROM unnest(announcements) AS n;
+    END IF;
+    RETURN now();
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_submit_one stores a job, and returns its time of creation, or NULL if
+-- its key is taken. The job is due from this statement, and not from the start
+-- of the caller's transaction, so that it lands near the end of its lane.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_submit_one(
+    new_id uuid, new_type text, new_queue text, new_payload text, new_headers text, attempt_limit integer,
+    new_timeout_ms bigint, new_run_at timestamptz, new_key text, new_fingerprint text, announce boolean
+) RETURNS timestamptz LANGUAGE plpgsql AS $$
+DECLARE
+    created timestamptz := statement_timestamp();
+    due timestamptz := coalesce(new_run_at, created);
+BEGIN
+    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
+        created_at, run_at, idempotency_key, fingerprint)
+    VALUES (new_id, new_type, new_queue, new_payload::json, octet_length(new_payload), nullif(new_headers, '')::json,
+        attempt_limit, new_timeout_ms, created, due, nullif(new_key, ''), nullif(new_fingerprint, ''))
+    ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    IF announce THEN
+        PERFORM lastcall_announce(new_queue, new_type, due);
+    END IF;
+    RETURN created;
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_announce tells workers, at the commit, where in which lane a job is.
+CREATE FUNCTION lastcall_announce(queue text, type text, run_at timestamptz) RETURNS void LANGUAGE sql
+    AS $$ SELECT pg_notify('lastcall_jobs', json_build_object('queue', queue, 'type', type, 'run_at', run_at)::text) $$;
+
+-- lastcall_record stores a worker's outcomes, each only if the job is still that
+-- claim's. It passes over a row that is locked. It returns whether all were stored.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_record(
+    me text, ids uuid[], claims bigint[], verdicts text[], delays_ms bigint[], errors text[], results text[],
+    checkpoints text[]
+) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    stored integer;
+BEGIN
+    UPDATE lastcall_jobs j SET
+        status = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN o.verdict ELSE 'pending' END,
+        finished_at = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN now() END,
+        attempts = j.attempts - (o.verdict IN ('yielded', 'interrupted', 'unstarted'))::integer,
+        crashes = CASE WHEN o.verdict = 'unstarted' THEN j.crashes ELSE 0 END,
+        started_at = CASE WHEN o.verdict <> 'unstarted' OR j.attempts > 1 THEN j.started_at END,
+        run_at = CASE WHEN o.verdict IN ('retry', 'yielded') THEN now() + o.delay_ms * interval '1 ms' ELSE j.run_at END,
+        last_error = coalesce(nullif(o.error, ''), j.last_error),
+        result = CASE WHEN o.verdict = 'unstarted' THEN j.result ELSE nullif(o.result, '')::json END,
+        checkpoint = CASE WHEN o.verdict <> 'completed' THEN coalesce(nullif(o.checkpoint, '')::json, j.checkpoint) END
+    FROM (
+        SELECT held.ctid AS place, o.*
+        FROM unnest(ids, claims, verdicts, delays_ms, errors, results, checkpoints)
+            AS o(id, claim, verdict, delay_ms, error, result, checkpoint)
+        JOIN lastcall_jobs held ON held.id = o.id
+        WHERE held.delivery = o.claim AND held.status = 'running' AND held.worker = me
+        FOR NO KEY UPDATE OF held SKIP LOCKED
+    ) o
+    WHERE j.ctid = o.place;
+    GET DIAGNOSTICS stored = ROW_COUNT;
+    RETURN stored = cardinality(ids);
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_trade is one round trip of a worker: it records outcomes, and claims
+-- the oldest due jobs of each queue. Each lane is read from a cursor, so the time
+-- does not grow with the dead rows that an old snapshot keeps behind it.
+--
+-- The lanes of a queue stand together, and each has its queue's number in wanted.
+-- A suspect is a job that two workers have died under. Only one is claimed, and
+-- only if allowed; the others wait a second. No job is claimed once room is used up.
+--
+-- It returns three kinds of row:
+--   state  how a job stands, for each outcome, unless all were stored
+--   lane   a lane's new cursor, and whether it may have more
+--   job    a job that is now this worker's
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_trade(
+    me text,
+    ids uuid[], claims bigint[], verdicts text[], delays_ms bigint[], errors text[], results text[], checkpoints text[],
+    queues text[], types text[], cursor_times timestamptz[], cursor_ids uuid[], wanted integer[],
+    room bigint, suspect_allowed boolean
+) RETURNS TABLE (
+    kind text, more boolean, run_at timestamptz, id uuid, claim bigint, status text, queue text, type text,
+    attempts integer, max_attempts integer, timeout_ms bigint, suspect boolean, payload json, headers json, checkpoint json
+) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET enable_sort = off SET enable_incremental_sort = off
+AS $$
+DECLARE
+    oldest integer[]; -- the lane of each of the queue's oldest jobs; NULL if it has one lane
+    share integer;
+    seen integer;
+    due record;
+    taken tid[];
+    deferred tid[];
+BEGIN
+    IF ids IS NOT NULL AND NOT lastcall_record(me, ids, claims, verdicts, delays_ms, errors, results, checkpoints) THEN
+        kind := 'state';
+        FOR id, claim, status IN
+            SELECT o.id, j.delivery, j.status FROM unnest(ids) AS o(id) LEFT JOIN lastcall_jobs j ON j.id = o.id
+        LOOP
+            RETURN NEXT;
+        END LOOP;
+    END IF;
+
+    kind := 'lane';
+    FOR n IN 1 .. coalesce(cardinality(types), 0) LOOP
+        IF queues[n] IS DISTINCT FROM queues[n - 1] THEN
+            oldest := NULL;
+            IF queues[n] = queues[n + 1] THEN
+                oldest := ARRAY(
+                    SELECT l FROM unnest(array_positions(queues, queues[n])) AS l, LATERAL (
+                        SELECT j.run_at, j.id FROM lastcall_jobs j
+                        WHERE j.queue = queues[l] AND j.type = types[l] AND j.finished_at IS NULL
+                            AND (j.run_at, j.id) >= (cursor_times[l], cursor_ids[l]) AND j.run_at <= now()
+                            AND j.status = 'pending'
+                        ORDER BY j.run_at, j.id LIMIT wanted[n]) front
+                    ORDER BY front.run_at, front.id LIMIT wanted[n]);
+            END IF;
+        END IF;
+        share := coalesce(cardinality(array_positions(oldest, n)), wanted[n]);
+
+        run_at := cursor_times[n];
+        id := cursor_ids[n];
+        seen := 0;
+        IF share > 0 AND room > 0 THEN
+            FOR due IN
+                SELECT j.ctid AS place, j.run_at, j.id, j.crashes >= 2 AS suspect,
+                    coalesce(j.payload_bytes, octet_length(j.payload::text))
+                        + coalesce(octet_length(j.checkpoint::text), 0) AS bytes
+                FROM lastcall_jobs j
+                WHERE j.queue = queues[n] AND j.type = types[n] AND j.finished_at IS NULL
+                    AND (j.run_at, j.id) >= (cursor_times[n], cursor_ids[n]) AND j.run_at <= now()
+                    AND j.status = 'pending'
+                ORDER BY j.run_at, j.id LIMIT share FOR NO KEY UPDATE SKIP LOCKED
+            LOOP
+                seen := seen + 1;
+                run_at := due.run_at;
+                id := due.id;
+                IF due.suspect AND NOT suspect_allowed THEN
+                    deferred := deferred || due.place;
+                    CONTINUE;
+                END IF;
+                suspect_allowed := suspect_allowed AND NOT due.suspect;
+                taken := taken || due.place;
+                room := room - due.bytes;
+                EXIT WHEN room <= 0;
+            END LOOP;
+        END IF;
+        more := room <= 0 OR seen = share AND coalesce(cardinality(oldest), wanted[n]) = wanted[n];
+        IF NOT more THEN
+            run_at := now();
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+
+    IF deferred IS NOT NULL THEN
+        UPDATE lastcall_jobs j SET run_at = now() + interval '1 second' WHERE j.ctid = ANY (deferred);
+    END IF;
+    IF taken IS NOT NULL THEN
+        RETURN QUERY
+        UPDATE lastcall_jobs j SET status = 'running', worker = me, started_at = now(), queued_at = NULL,
+            delivery = j.delivery + 1, attempts = j.attempts + 1
+        WHERE j.ctid = ANY (taken)
+        RETURNING 'job', NULL::boolean, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
+            j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint;
+    END IF;
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_fronts returns the front of every lane: its first pending job, and the
+-- running ones before that. Its time does not grow with a backlog.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_fronts()
+RETURNS TABLE (queue text, type text, id uuid, run_at timestamptz, status text, claim bigint, worker text,
+    started_at timestamptz)
+LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off
+AS $$
+DECLARE
+    last_queue text := '';
+    last_type text := '';
+BEGIN
+    <<lanes>> LOOP
+        FOR queue, type, id, run_at, status, claim, worker, started_at IN
+            SELECT j.queue, j.type, j.id, j.run_at, j.status, j.delivery, j.worker, j.started_at FROM lastcall_jobs j
+            WHERE j.finished_at IS NULL AND (j.queue, j.type) > (last_queue, last_type)
+            ORDER BY j.queue, j.type, j.run_at, j.id
+        LOOP
+            RETURN NEXT;
+            IF status = 'pending' THEN
+                last_queue := queue;
+                last_type := type;
+                CONTINUE lanes;
+            END IF;
+        END LOOP;
+        RETURN;
+    END LOOP;
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_groups returns each queue, type and stage that some job has, by one
+-- step in the index for each.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_groups() RETURNS TABLE (queue text, type text, stage text) LANGUAGE plpgsql STABLE ROWS 10
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off
+AS $$
+BEGIN
+    SELECT '', '', '' INTO queue, type, stage;
+    LOOP
+        SELECT j.queue, j.type, lastcall_stage(j.finished_at, j.setback) INTO queue, type, stage FROM lastcall_jobs j
+        WHERE (j.queue, j.type, lastcall_stage(j.finished_at, j.setback))
+            > (lastcall_groups.queue, lastcall_groups.type, stage)
+        ORDER BY 1, 2, 3 LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_newest returns the IDs of the newest jobs of a group before an ID. The
+-- stage is given as a range so that only the groups' index has the order asked
+-- for. Postgres would otherwise read the newest of all jobs, and hope for matches.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_newest(of_queue text, of_type text, of_stage text, of_status text, before uuid, most integer)
+RETURNS SETOF uuid LANGUAGE plpgsql STABLE ROWS 50
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off
+AS $$
+BEGIN
+    RETURN QUERY SELECT j.id FROM lastcall_jobs j
+    WHERE j.queue = of_queue AND j.type = of_type AND j.id < before AND of_status IN ('', j.status)
+        AND lastcall_stage(j.finished_at, j.setback) BETWEEN of_stage AND of_stage
+    ORDER BY lastcall_stage(j.finished_at, j.setback) DESC, j.id DESC LIMIT most;
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_lane returns the first jobs of a lane that are due, or that are not.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_lane(of_queue text, of_type text, are_due boolean, most integer)
+RETURNS TABLE (id uuid, status text, attempts integer, since timestamptz) LANGUAGE plpgsql STABLE ROWS 50
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET enable_incremental_sort = off
+AS $$
+DECLARE
+    after timestamptz := CASE WHEN are_due THEN '-infinity' ELSE now() END;
+    until timestamptz := CASE WHEN are_due THEN now() ELSE 'infinity' END;
+BEGIN
+    RETURN QUERY SELECT j.id, j.status, j.attempts, greatest(j.run_at, j.created_at) FROM lastcall_jobs j
+    WHERE j.queue = of_queue AND j.type = of_type AND j.finished_at IS NULL AND j.run_at > after AND j.run_at <= until
+    ORDER BY j.run_at, j.id LIMIT most;
+END $$;
+-- +goose StatementEnd
