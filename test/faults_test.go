@@ -113,7 +113,8 @@ func TestWorkThatEndsInAnOutageIsNotRunAgain(t *testing.T) {
 	for _, server := range servers {
 		server.Down()
 	}
-	p.AwaitCount("task completed", 2)
+	p.Await("task completed") // the job's line waits for Postgres
+	time.Sleep(time.Second)
 	for _, server := range servers {
 		server.Up()
 	}
@@ -139,7 +140,7 @@ func TestRepliesCutHalfway(t *testing.T) {
 	<-cut
 	has(t, worker.Await("task completed").Log(), "!dead worker") // so with no wait for a lease
 
-	cut = postgresProxy.CutReply("lastcall_step", "claimed")
+	cut = postgresProxy.CutReply("lastcall_trade", "claimed")
 	has(t, api.do("POST /jobs", `{"type":"worker:ping","payload":{"message":"claimed"}}`), "202")
 	<-cut
 	rig.Until(t, "the job is done", func() bool { return s.count("lastcall_jobs WHERE status = 'completed' AND attempts = 1") == 1 })

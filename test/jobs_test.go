@@ -72,7 +72,7 @@ func TestBehindPgBouncerInTransactionMode(t *testing.T) {
 	replicas := []instance{s.launch("PING_SCHEDULE=@every 1s"), s.launch("PING_SCHEDULE=@every 1s"), s.launch()}
 	for i, p := range replicas {
 		p.Await("INF ready")
-		for j := range 20 { // a job with a key is left to the dispatchers
+		for j := range 20 {
 			has(t, do(p.port, "POST /jobs", `{"type":"steps"}`, "Idempotency-Key", fmt.Sprint(i, "/", j)), "202")
 			has(t, p.do("POST /jobs", `{"type":"steps"}`), "202")
 		}

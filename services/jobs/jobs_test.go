@@ -119,7 +119,7 @@ func TestAttemptsTimeoutsAndDelays(t *testing.T) {
 	}
 }
 
-func TestReplicasRunEachJobOnceAfterRedisIsWiped(t *testing.T) {
+func TestReplicasRunEachJobOnce(t *testing.T) {
 	cfg := servers(t)
 	var runs sync.Map
 	setup := handling(func(_ context.Context, _ *app.App, payload string) error {
@@ -129,7 +129,7 @@ func TestReplicasRunEachJobOnceAfterRedisIsWiped(t *testing.T) {
 		return nil
 	})
 	a := apptest.StartOn(t, only(cfg, "api"), setup)
-	const total = 1200 // more than a page
+	const total = 1200
 	var callers sync.WaitGroup
 	for caller := range 20 {
 		callers.Go(func() {
@@ -139,8 +139,6 @@ func TestReplicasRunEachJobOnceAfterRedisIsWiped(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	apptest.Eventually(t, "all are in Redis", func() bool { return a.Redis.LLen(t.Context(), "asynq:{default}:pending").Val() == total })
-	a.Redis.FlushAll(t.Context())
 	for range 3 {
 		apptest.StartOn(t, only(cfg, "worker"), setup)
 	}
@@ -294,39 +292,22 @@ func TestCallersThatWaitForALockHoldNobodyElseUp(t *testing.T) {
 		t.Fatal(err)
 	}
 	var callers sync.WaitGroup
+	var answered atomic.Int32
 	for range 20 {
 		callers.Go(func() {
 			if _, err := a.Jobs.Submit(t.Context(), "t", "", jobs.IdempotencyKey("k")); err == nil {
 				t.Error("it did not wait")
 			}
+			answered.Add(1)
 		})
 	}
-	most := 0
-	apptest.Eventually(t, "they wait", func() bool {
-		most = count(t, a, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
-		return most >= 3
-	})
-	submit(t, a, "")
-	a.WaitIdle()
-	if callers.Wait(); most > 3 {
-		t.Error("connections taken by waiting callers:", most)
+	time.Sleep(100 * time.Millisecond) // they wait, for 3 s
+	id := submit(t, a, "", jobs.IdempotencyKey("another"), jobs.RunAt(time.Now().Add(time.Hour)))
+	_, getErr := a.Jobs.Get(t.Context(), id)
+	_, listErr := a.Jobs.List(t.Context(), jobs.Filter{})
+	_, cancelErr := a.Jobs.Cancel(t.Context(), id)
+	if err := errors.Join(getErr, listErr, cancelErr); err != nil || answered.Load() > 0 {
+		t.Errorf("%d had given up before the others were served: %v", answered.Load(), err)
 	}
-}
-
-func TestALostDeliveryDoesNotWaitBehindABacklog(t *testing.T) {
-	a := apptest.StartOn(t, servers(t), succeeding)
-	const insert = `INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at, delivery, queued_at)
-		SELECT gen_random_uuid(), 't', $1, '""', 1, 1000, now(), 1, now() FROM generate_series(1, $2) RETURNING id`
-	var ids []string
-	if err := a.DB.Select(&ids, insert, "unserved", 35_000); err != nil { // over a minute, at a page a turn
-		t.Fatal(err)
-	}
-	pipe := a.Redis.Pipeline()
-	for _, id := range ids {
-		pipe.HSet(t.Context(), "asynq:{unserved}:t:job:"+id+":1", "state", "pending")
-	}
-	if _, err := pipe.Exec(t.Context()); errors.Join(err, a.DB.Select(&ids, insert, "default", 1)) != nil {
-		t.Fatal(err)
-	}
-	await(t, a, ids[0], jobs.Completed)
+	callers.Wait()
 }

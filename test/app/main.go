@@ -4,6 +4,7 @@ package main
 import (
 	"context"
 	"errors"
+	"log"
 	"log/slog"
 	"net/http"
 	"os"
@@ -63,6 +64,17 @@ func setup(a *app.App) error {
 		}
 	})
 	worker.Handle(a.Tasks, "steps", steps)
+	worker.Handle(a.Tasks, "endless", func(ctx context.Context, _ struct{}) error {
+		a.Log.InfoContext(ctx, "endless began")
+		<-ctx.Done()
+		a.Log.WarnContext(ctx, "endless ended", "cause", context.Cause(ctx))
+		return ctx.Err()
+	})
+	worker.Handle(a.Tasks, "deadly", func(context.Context, struct{}) error {
+		time.Sleep(300 * time.Millisecond) // the others are under way
+		log.Fatal("a deadly payload")
+		return nil
+	})
 	forTheDrill(a)
 	forTheLog(a)
 	return nil

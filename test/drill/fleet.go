@@ -95,8 +95,9 @@ func (f *fleet) wipeRedis() {
 	inspector := asynq.NewInspectorFromRedisClient(f.redis.Client)
 	rig.Must(f, inspector.PauseQueue("default"))
 	rig.Until(f, "there is a backlog", func() bool {
-		q, err := inspector.GetQueueInfo("default")
-		return err == nil && q.Pending > 50
+		var waiting int
+		err := f.postgres.DB.Get(&waiting, "SELECT count(*) FROM lastcall_jobs WHERE status = 'pending'")
+		return err == nil && waiting > 50
 	})
 	rig.Must(f, f.redis.Client.FlushAll(context.Background()).Err())
 }

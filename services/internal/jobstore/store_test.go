@@ -1,0 +1,134 @@
+package jobstore
+
+import (
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/lastcall/lastcall/infra/config"
+	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/services/internal/migrate"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// Servers is apptest's, which this package's own tests cannot import.
+var Servers func(testing.TB) config.Config
+
+func open(t *testing.T) *Store {
+	t.Helper()
+	t.Parallel()
+	log := slog.New(slog.DiscardHandler)
+	pool, err := postgres.Open(Servers(t), log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(pool.Close)
+	migrator, err := migrate.New(pool, nil, log)
+	if err = errors.Join(err, migrator.Up(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	return New(pool, func(string, []byte) error { return nil })
+}
+
+func prepare(t *testing.T, s *Store, payloads ...string) (subs []*Submission) {
+	t.Helper()
+	for _, payload := range payloads {
+		sub, err := Prepare(t.Context(), s, "t", payload, []func(*Submission){})
+		if err != nil {
+			t.Fatal(err)
+		}
+		subs = append(subs, sub)
+	}
+	return subs
+}
+
+func claim(t *testing.T, s *Store, offer Offer) Deal {
+	t.Helper()
+	offer.Wants = []Want{{Lane: Lane{"default", "t"}, Jobs: 10}}
+	deal, err := s.NewWorker(nil).Trade(t.Context(), offer)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return deal
+}
+
+func TestEachCallerOfARefusedBatchGetsItsOwnResult(t *testing.T) {
+	s := open(t)
+	s.pool.DB.MustExec(`
+		CREATE FUNCTION misbehave() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			IF NEW.payload::text = '"refused"' THEN RAISE check_violation; END IF;
+			IF NEW.payload::text = '"outage"' THEN RAISE disk_full; END IF;
+			RETURN NEW;
+		END $$;
+		CREATE TRIGGER misbehave BEFORE INSERT ON lastcall_jobs FOR EACH ROW EXECUTE FUNCTION misbehave()`)
+	subs := prepare(t, s, "fine", "refused", "outage")
+	if err := s.flush(subs); err != nil {
+		t.Fatal("every caller would get:", err)
+	}
+	if subs[0].err != nil || !errors.Is(subs[1].err, ErrInvalid) || !postgres.IsOutage(subs[2].err) {
+		t.Error(subs[0].err, subs[1].err, subs[2].err)
+	}
+}
+
+func TestABatchThatIsSentTwiceIsStoredOnce(t *testing.T) {
+	s := open(t)
+	subs := prepare(t, s, "é", `"b"`)
+	if err := errors.Join(s.flush(subs), s.flush(subs), subs[0].err, subs[1].err); err != nil {
+		t.Fatal(err)
+	}
+	page, err := s.List(t.Context(), Filter{})
+	if err != nil || len(page) != 2 || string(page[0].Payload)+string(page[1].Payload) != `"\"b\"""é"` {
+		t.Error(page, err)
+	}
+}
+
+func TestAClaimIsBoundedInBytes(t *testing.T) {
+	s := open(t)
+	large := strings.Repeat("x", 100_000)
+	if err := s.flush(prepare(t, s, large, large, large, large, large)); err != nil {
+		t.Fatal(err)
+	}
+	if deal := claim(t, s, Offer{Room: 1}); len(deal.Claims) != 1 || !deal.Lanes[0].More {
+		t.Errorf("with room for none: %d, %v", len(deal.Claims), deal.Lanes)
+	}
+	s.pool.DB.MustExec("UPDATE lastcall_jobs SET payload_bytes = NULL") // as under schema 1
+	if deal := claim(t, s, Offer{Room: 150_000}); len(deal.Claims) != 2 {
+		t.Error("with room for one and a half:", len(deal.Claims))
+	}
+}
+
+func TestAClaimTakesAtMostOneSuspect(t *testing.T) {
+	s := open(t)
+	for _, allowed := range []bool{false, true} {
+		if err := s.flush(prepare(t, s, "suspect", "suspect", "innocent")); err != nil {
+			t.Fatal(err)
+		}
+		s.pool.DB.MustExec(`UPDATE lastcall_jobs SET crashes = 2 WHERE payload::text = '"suspect"'`)
+		suspects := 0
+		claims := claim(t, s, Offer{Room: 1000, TakeSuspect: allowed}).Claims
+		for _, c := range claims {
+			if c.Suspect {
+				suspects++
+			}
+		}
+		if (suspects == 1) != allowed || len(claims) != suspects+1 {
+			t.Errorf("allowed %v: %d suspects of %d", allowed, suspects, len(claims))
+		}
+	}
+}
+
+func TestLargeCountsAreEstimated(t *testing.T) {
+	s := open(t)
+	s.pool.DB.MustExec(`INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at)
+		SELECT gen_random_uuid(), least(n, 100), CASE WHEN n < 100 THEN 'small' ELSE 'large' END, '1', 1, 1, now()
+		FROM generate_series(1, 5099) n`)
+	counts, err := s.Count(t.Context())
+	small, large := counts["small"], counts["large"]
+	if err != nil || small.Waiting != 99 || small.Estimated || large.Waiting != 5000 || !large.Estimated {
+		t.Error(counts, err)
+	}
+}
