@@ -19,7 +19,21 @@ groups:
         expr: max by (queue) (lastcall_queue_oldest_seconds) > 300 unless max by (queue) (lastcall_queue_paused) == 1
         for: 5m
         annotations:
-          summary: "The next task in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}"
+          summary: "The next task or job in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}"
+      - alert: QueueUnserved
+        expr: max by (queue) (lastcall_queue_unserved) == 1
+        for: 5m
+        annotations:
+          summary: "Work waits in {{ $labels.queue }}, which no live worker serves"
+      - alert: JobsFailed
+        expr: max by (queue) (lastcall_queue_jobs{state="failed"}) > 0
+        annotations:
+          summary: "{{ $value }} jobs in {{ $labels.queue }} have failed for good; retry or cancel them"
+      - alert: HandlersStuck
+        expr: lastcall_stuck_handlers > 0
+        for: 1m
+        annotations:
+          summary: "{{ $value }} handlers ignore their contexts; the log has their stacks"
       - alert: TasksFailing
         expr: |
           sum by (type) (rate(lastcall_task_duration_seconds_count{outcome="failed"}[10m]))

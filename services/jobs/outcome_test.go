@@ -179,3 +179,31 @@ func TestAnOutcomeThatPostgresRefusesFailsOnlyItsJob(t *testing.T) {
 		t.Error("the others did not complete, or it did not fail")
 	}
 }
+
+func TestAJobThatIsCancelledAndRetriedWaitsForItsFirstRun(t *testing.T) {
+	first := make(chan context.Context, 1)
+	a := apptest.StartOn(t, servers(t), handling(func(ctx context.Context, _ *app.App, _ string) error {
+		select {
+		case first <- ctx:
+			<-ctx.Done()
+			return ctx.Err()
+		default:
+			return jobs.SetResult(ctx, (<-first).Err() != nil)
+		}
+	}))
+	id := submit(t, a, "")
+	apptest.Eventually(t, "it runs", func() bool { return len(first) == 1 })
+	_, cancelErr := a.Jobs.Cancel(t.Context(), id)
+	retried, err := a.Jobs.Retry(t.Context(), id)
+	if err = errors.Join(cancelErr, err); err != nil {
+		t.Fatal(err)
+	}
+	job := await(t, a, id, jobs.Completed)
+	if string(job.Result) != "true" || job.StartedAt.After(retried.CreatedAt.Add(19*time.Second)) {
+		t.Errorf("it ran beside the first run, or long after: %+v", job)
+	}
+	a.WaitIdle()
+	if got := outcomeLines(a, id); !strings.HasPrefix(got, "INF task cancelled") {
+		t.Error(got)
+	}
+}

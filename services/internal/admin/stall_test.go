@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/probes"
 )
 
 func TestABodyThatNeverComesIsCut(t *testing.T) {
@@ -18,7 +19,7 @@ func TestABodyThatNeverComesIsCut(t *testing.T) {
 		t.Fatal(err)
 	}
 	server := &Server{
-		Listener: socket, Probes: &api.Probes{}, Metrics: &Metrics{}, Log: slog.New(slog.DiscardHandler),
+		Listener: socket, Probes: &probes.Probes{}, Metrics: &Metrics{}, Log: slog.New(slog.DiscardHandler),
 		stallTimeout: 100 * time.Millisecond,
 	}
 	var running sync.WaitGroup

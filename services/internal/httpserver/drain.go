@@ -3,6 +3,8 @@ package httpserver
 import (
 	"context"
 	"time"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // http.Server.Shutdown drops a request that is on its way to an idle
@@ -27,7 +29,7 @@ func (s *Server) StopAccepting(ctx context.Context) {
 	if ignoreNewConnections(socket) {
 		s.awaitHandshakes(ctx)
 	}
-	for readable(socket) && pause(ctx, time.Millisecond) {
+	for readable(socket) && wait.For(ctx, time.Millisecond) {
 		s.sweep(silenceTime) // Serve may be out of descriptors
 	}
 }
@@ -38,7 +40,7 @@ func (s *Server) awaitHandshakes(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, s.handshakeTime)
 	defer cancel()
 	// The first pause is for a SYN that has passed the filter but is not listed yet.
-	for wait := time.Millisecond; pause(ctx, wait); wait = min(2*wait, 16*time.Millisecond) {
+	for rest := time.Millisecond; wait.For(ctx, rest); rest = min(2*rest, 16*time.Millisecond) {
 		underWay, err := handshakesUnderWay(s.listener.Listener)
 		if err == nil && !underWay { // where the kernel will not tell, there may be some
 			return
@@ -51,7 +53,7 @@ func (s *Server) awaitHandshakes(ctx context.Context) {
 // after [Server.StopAccepting], once [Server.Serve] has returned.
 func (s *Server) Drain(ctx context.Context) bool {
 	for open := s.sweep(silenceTime); open > 0; open = s.sweep(silenceTime) {
-		if !pause(ctx, 2*time.Millisecond+time.Duration(open)*2*time.Microsecond) {
+		if !wait.For(ctx, 2*time.Millisecond+time.Duration(open)*2*time.Microsecond) {
 			return s.sweep(0) == 0
 		}
 	}
@@ -71,14 +73,4 @@ func (s *Server) sweep(silence time.Duration) (left int) {
 		c.waitForHeaders() // a request that has begun gets the whole drain
 	}
 	return left
-}
-
-// pause reports whether it waited for all of d.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

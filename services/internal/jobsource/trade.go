@@ -59,7 +59,7 @@ func (s *Source) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 	for _, r := range ended {
 		offer.Outcomes = append(offer.Outcomes, r.outcome)
 	}
-	if !mayClaim {
+	if !mayClaim || len(ended) > 0 && ended[0].alone {
 		s.share.Withdraw()
 		return ended, offer, time.Hour
 	}
@@ -79,7 +79,7 @@ func (s *Source) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 }
 
 // takeEnded takes a round trip's worth. An outcome that was part of a refused
-// batch goes alone, so that the one at fault is found.
+// batch goes alone, with no claim, so that the one at fault is found.
 func (s *Source) takeEnded() []*run {
 	count, bytes := 0, 0
 	for _, r := range s.ended {
@@ -125,7 +125,7 @@ func (s *Source) trade(loop context.Context, ended []*run, offer jobstore.Offer)
 
 // sendAgain puts back the outcomes of a trade that failed.
 func (s *Source) sendAgain(ended []*run, refused bool) {
-	if refused && len(ended) == 1 {
+	if refused && len(ended) == 1 && ended[0].alone {
 		ended[0].outcome = ended[0].outcome.Refused()
 		ended[0].result.Err = jobstore.ErrRefused
 	}

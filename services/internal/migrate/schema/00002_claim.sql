@@ -9,9 +9,11 @@
 -- each fences the other.
 
 -- +goose Up
+SET LOCAL statement_timeout = 0;
 ALTER TABLE lastcall_jobs
     ADD COLUMN payload_bytes integer,        -- none for a job of schema 1
     ADD COLUMN setback text COLLATE "C",     -- status, if that is failed or cancelled
+    ADD COLUMN run_ends_by timestamptz,      -- set while a run of a cancelled job may go on
     SET (fillfactor = 50);
 DROP INDEX lastcall_jobs_by_status, lastcall_jobs_by_type, lastcall_jobs_by_queue, lastcall_jobs_waiting;
 
@@ -44,8 +46,6 @@ EXCEPTION WHEN feature_not_supported OR syntax_error THEN
     NULL;
 END $$;
 -- +goose StatementEnd
-
-ALTER TABLE lastcall_workers ADD COLUMN queues text[] NOT NULL DEFAULT '{}';
 
 -- What follows are functions so that their plans are kept, which prepared
 -- statements cannot do behind PgBouncer. Their settings leave each statement one
@@ -137,6 +137,15 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- lastcall_end_cancelled_run lets a job start at once that was cancelled while it
+-- ran, and then retried. Until now it had to wait for that run.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_end_cancelled_run(job uuid, claim bigint) RETURNS void LANGUAGE sql AS $$
+    UPDATE lastcall_jobs SET run_ends_by = NULL, run_at = CASE status WHEN 'pending' THEN now() ELSE run_at END
+    WHERE id = (SELECT id FROM lastcall_jobs WHERE id = job FOR NO KEY UPDATE SKIP LOCKED) AND delivery = claim
+$$;
+-- +goose StatementEnd
+
 -- lastcall_trade is one round trip of a worker: it records outcomes, and claims
 -- the oldest due jobs of each queue. Each lane is read from a cursor, so the time
 -- does not grow with the dead rows that an old snapshot keeps behind it.
@@ -167,14 +176,20 @@ DECLARE
     share integer;
     seen integer;
     due record;
+    cancelled_run boolean;
     taken tid[];
     deferred tid[];
 BEGIN
     IF ids IS NOT NULL AND NOT lastcall_record(me, ids, claims, verdicts, delays_ms, errors, results, checkpoints) THEN
         kind := 'state';
-        FOR id, claim, status IN
-            SELECT o.id, j.delivery, j.status FROM unnest(ids) AS o(id) LEFT JOIN lastcall_jobs j ON j.id = o.id
+        FOR id, claim, status, cancelled_run IN
+            SELECT o.id, j.delivery, j.status, j.run_ends_by IS NOT NULL AND j.delivery = o.claim
+            FROM unnest(ids, claims) AS o(id, claim) LEFT JOIN lastcall_jobs j ON j.id = o.id
         LOOP
+            IF cancelled_run THEN
+                status := 'cancelled';
+                PERFORM lastcall_end_cancelled_run(id, claim);
+            END IF;
             RETURN NEXT;
         END LOOP;
     END IF;
@@ -236,7 +251,7 @@ BEGIN
     IF taken IS NOT NULL THEN
         RETURN QUERY
         UPDATE lastcall_jobs j SET status = 'running', worker = me, started_at = now(), queued_at = NULL,
-            delivery = j.delivery + 1, attempts = j.attempts + 1
+            run_ends_by = NULL, delivery = j.delivery + 1, attempts = j.attempts + 1
         WHERE j.ctid = ANY (taken)
         RETURNING 'job', NULL::boolean, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
             j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint;
