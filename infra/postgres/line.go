@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lastcall/lastcall/infra/internal/sockets"
@@ -19,6 +20,7 @@ const cancelGrace = 100 * time.Millisecond
 type line struct {
 	sockets *sockets.Set
 	dialer  *net.Dialer
+	muted   atomic.Bool // what is written is not sent
 
 	mu          sync.Mutex
 	socket      net.Conn // fixed once established
@@ -47,7 +49,19 @@ func (l *line) DialContext(ctx context.Context, network, addr string) (net.Conn,
 	if ctx.Err() != nil {
 		_ = socket.Close()
 	}
-	return socket, nil
+	return mutable{socket, &l.muted}, nil
+}
+
+type mutable struct {
+	net.Conn
+	muted *atomic.Bool
+}
+
+func (m mutable) Write(p []byte) (int, error) {
+	if m.muted.Load() {
+		return len(p), nil
+	}
+	return m.Conn.Write(p)
 }
 
 func (l *line) Dial(network, addr string) (net.Conn, error) {

@@ -2,13 +2,11 @@ package postgres
 
 import (
 	"context"
-	"errors"
-	"os"
 	"time"
 
 	"github.com/lib/pq"
 
-	"github.com/lastcall/lastcall/infra/internal/sockets"
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // relistenEvery spaces the listener's connections, and its looks at the alarms.
@@ -35,8 +33,7 @@ func (p *Pool) Listen(ctx context.Context, channel string, hear func(payload str
 //
 // lib/pq's listener takes only a connection string, and so would connect by
 // other rules than the pools. A plain connection reads notifications only during
-// a call, so this one waits for the socket to have bytes, and then makes an empty
-// call. One that comes on the heels of its reply waits for the next.
+// a call, so this one makes a call that never reaches the server, and never ends.
 func (c *connection) listen(channel string, hear func(payload string)) error {
 	pq.SetNotificationHandler(c.driverConn, func(n *pq.Notification) { hear(n.Extra) })
 	command := "LISTEN " + pq.QuoteIdentifier(channel)
@@ -44,17 +41,24 @@ func (c *connection) listen(channel string, hear func(payload string)) error {
 		return err
 	}
 	hear("")
-	for !c.readOnly && !c.alarms.readOnly.raisedSince(c.opened) && !c.alarms.silence.raisedSince(c.opened) {
-		err := sockets.AwaitBytes(c.line.socket, relistenEvery)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		if _, err := c.driverConn.ExecContext(context.Background(), ";", nil); err != nil {
-			return err
-		}
+	if c.readOnly {
+		return errReadOnly
 	}
-	return nil
+
+	listening, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() {
+		for wait.For(listening, relistenEvery) {
+			if c.mayBeOnFormerPrimary() {
+				c.line.hangUp()
+			}
+		}
+	}()
+	c.line.muted.Store(true)
+	_, err := c.driverConn.ExecContext(context.Background(), ";", nil)
+	return err
+}
+
+func (c *connection) mayBeOnFormerPrimary() bool {
+	return c.alarms.readOnly.raisedSince(c.opened) || c.alarms.silence.raisedSince(c.opened)
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"syscall"
-	"time"
 )
 
 // Quiet reports whether a socket is open and has nothing to read, without
@@ -25,21 +24,4 @@ func Quiet(socket net.Conn) bool {
 		_, _, peekErr = syscall.Recvfrom(int(fd), first[:], syscall.MSG_PEEK) // Go's sockets never block
 	})
 	return err == nil && errors.Is(peekErr, syscall.EAGAIN)
-}
-
-// AwaitBytes returns when a socket can be read, and reads nothing. After limit it
-// returns [os.ErrDeadlineExceeded].
-func AwaitBytes(socket net.Conn, limit time.Duration) error {
-	raw, err := socket.(syscall.Conn).SyscallConn() //nolint:forcetypeassert // TCP or Unix
-	if err != nil {
-		return err
-	}
-	if err := socket.SetReadDeadline(time.Now().Add(limit)); err != nil {
-		return err
-	}
-	err = raw.Read(func(fd uintptr) bool {
-		_, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
-		return !errors.Is(err, syscall.EAGAIN)
-	})
-	return errors.Join(err, socket.SetReadDeadline(time.Time{}))
 }

@@ -55,8 +55,10 @@ func (s *Source) start(c *jobstore.Claim) {
 	r := &run{started: true, cancel: cancel}
 	s.runs[c.Ref] = r
 	s.Store.InHand().Add(1)
+	s.starting.Add(1)
 	go func() {
 		executor.GrowStack(0)
+		s.starting.Done()
 		defer cancel(nil)
 		task := asynq.NewTaskWithHeaders(c.Type, c.Payload, c.Headers)
 		c.Payload = nil // the claim outlives the handler

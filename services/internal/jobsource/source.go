@@ -45,6 +45,7 @@ type Source struct {
 	running   context.Context // of the loops
 	stopLoops context.CancelFunc
 	loops     sync.WaitGroup
+	starting  sync.WaitGroup // the goroutines of runs
 
 	mu        sync.Mutex
 	runs      map[jobstore.Ref]*run // from the claim until the outcome is stored

@@ -19,6 +19,7 @@ const (
 
 const (
 	retryEvery   = 200 * time.Millisecond
+	gatherFor    = 3 * time.Millisecond
 	tradeTimeout = 15 * time.Second
 )
 
@@ -26,7 +27,8 @@ func (s *Source) tradeLoop(ctx context.Context) {
 	defer close(s.stored)
 	defer s.share.Withdraw()
 	for ctx.Err() == nil && !s.isFinished() {
-		runtime.Gosched() // handlers that are about to finish join this trade
+		s.starting.Wait() // so that the quick among them join this trade
+		runtime.Gosched()
 		s.readNews()
 		ended, offer, nextLook := s.plan()
 		if len(ended) == 0 && len(offer.Wants) == 0 {
@@ -120,7 +122,16 @@ func (s *Source) trade(loop context.Context, ended []*run, offer jobstore.Offer)
 	}
 	s.startAll(deal.Claims)
 	s.settle(loop, ended, deal.States)
+	if isKeepingUp(deal) {
+		wait.For(loop, gatherFor)
+	}
 	return nil
+}
+
+// isKeepingUp reports whether jobs come in a stream that the worker has caught up
+// with. Trading again at once would then spend a commit on every few of them.
+func isKeepingUp(deal jobstore.Deal) bool {
+	return len(deal.Claims) > 1 && !slices.ContainsFunc(deal.Lanes, func(lane jobstore.Progress) bool { return lane.More })
 }
 
 // sendAgain puts back the outcomes of a trade that failed.
