@@ -36,7 +36,8 @@ func TestTheLogLineIsTheStoredOutcome(t *testing.T) {
 	a := apptest.StartOn(t, servers(t), handling(func(ctx context.Context, a *app.App, payload string) error {
 		switch payload {
 		case "outstays":
-			time.Sleep(6 * time.Second)
+			<-cancelled
+			time.Sleep(7 * time.Second)
 			return nil
 		case "cancelled":
 			<-cancelled

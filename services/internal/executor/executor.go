@@ -64,8 +64,8 @@ type Executor struct {
 	stuck    stuckHandlers
 	garbage  garbage
 
-	// waiting ends when the drain waits for no handler any longer.
-	waiting context.Context
+	watchedMu sync.Mutex
+	watched   map[*run]struct{}
 }
 
 // Progress tells how far the drain has come. What is cut was handed back.
@@ -87,22 +87,23 @@ func (e *Executor) Run(ctx context.Context, ready func()) error {
 	e.chain = e.Handlers.chain()
 	e.draining = make(chan struct{})
 	e.stuck.fail = func(err error) { supervisor.Fail(ctx, err) }
-	var stopWaiting context.CancelFunc
-	e.waiting, stopWaiting = context.WithCancel(context.Background())
-	defer stopWaiting()
+	e.watched = map[*run]struct{}{}
+	watching, stopWatching := context.WithCancel(context.Background())
+	defer stopWatching()
+	go e.watchdog(watching)
 
 	pool := slots.NewPool(e.Concurrency)
 	for i, source := range e.Sources {
 		if err := source.Start(ctx, e, pool.NewSource()); err != nil {
-			return errors.Join(err, e.drain(supervisor.Work(ctx), e.Sources[:i], stopWaiting))
+			return errors.Join(err, e.drain(supervisor.Work(ctx), e.Sources[:i]))
 		}
 	}
 	ready()
 	<-ctx.Done()
-	return e.drain(supervisor.Work(ctx), e.Sources, stopWaiting)
+	return e.drain(supervisor.Work(ctx), e.Sources)
 }
 
-func (e *Executor) drain(work context.Context, sources []Source, stopWaiting func()) error {
+func (e *Executor) drain(work context.Context, sources []Source) error {
 	e.running.Drain()
 	var settled []<-chan struct{}
 	for _, source := range sources {
@@ -123,7 +124,7 @@ func (e *Executor) drain(work context.Context, sources []Source, stopWaiting fun
 		e.running.Cut(supervisor.ErrStopTimeout)
 		e.Log.Warn("worker shutdown timed out, forcing exit", "cut", cut)
 		finished(grace)
-		stopWaiting()
+		e.leaveBehindAfter(0)
 		finished(closing)
 	}
 

@@ -61,7 +61,8 @@ type run struct {
 	number   string // in the pprof label "run" of its goroutines
 	began    time.Time
 	ended    atomic.Bool
-	spared   bool // it is stuck, and its slot was freed
+	toldAt   time.Time // when the watchdog saw that its context had ended
+	spared   bool      // it is stuck, and its slot was freed
 }
 
 type runKey struct{}
@@ -87,11 +88,11 @@ func (e *Executor) Execute(ctx context.Context, w Work) {
 		r.item.Rename("job", w.Type)
 	}
 	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("run", r.number)))
-	stopWatching := context.AfterFunc(ctx, r.watchForReturn)
+	e.watch(r)
 
 	err := ErrGoexit
 	defer func() {
-		stopWatching()
+		e.unwatch(r)
 		if v := recover(); v != nil {
 			err = errors.New("panic: " + defend.Text(v))
 			e.Log.ErrorContext(r.ctx, "task panicked", "panic", defend.Text(v), "stack", string(debug.Stack()))
@@ -141,11 +142,11 @@ func Backoff(retried int) time.Duration {
 	return delay - rand.N(delay/2)
 }
 
-// GrowStack enlarges a new goroutine's stack once, while it is shallow. Growing
-// them in steps took a quarter of a worker's time.
+// GrowStack enlarges a handler's new stack once, while it is shallow. Growing it
+// in steps, as deep as the log line goes, cost a tenth of the tasks a second.
 //
 //go:noinline
 func GrowStack(i int) byte {
-	var frame [6 << 10]byte
+	var frame [12 << 10]byte
 	return frame[i]
 }

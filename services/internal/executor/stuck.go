@@ -7,11 +7,14 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 const (
 	// overrun is how long a handler may go on after its context has ended.
-	overrun = 5 * time.Second
+	overrun    = 5 * time.Second
+	watchEvery = 250 * time.Millisecond
 
 	// jammedFor is how long stuck handlers may hold every slot. The worker then
 	// fails, as only a new process is rid of them.
@@ -41,13 +44,42 @@ func (e *Executor) Stuck() int {
 	return e.stuck.spared + e.stuck.holding
 }
 
-// watchForReturn is called when the context of a running handler ends.
-func (r *run) watchForReturn() {
-	wait, cancel := context.WithTimeout(r.executor.waiting, overrun)
-	context.AfterFunc(wait, func() {
-		defer cancel()
-		r.leaveBehind()
-	})
+func (e *Executor) watch(r *run) {
+	e.watchedMu.Lock()
+	defer e.watchedMu.Unlock()
+	e.watched[r] = struct{}{}
+}
+
+func (e *Executor) unwatch(r *run) {
+	e.watchedMu.Lock()
+	defer e.watchedMu.Unlock()
+	delete(e.watched, r)
+}
+
+// watchdog looks for stuck handlers until ctx ends.
+func (e *Executor) watchdog(ctx context.Context) {
+	for wait.For(ctx, watchEvery) {
+		e.leaveBehindAfter(overrun)
+	}
+}
+
+// leaveBehindAfter gives up on the handlers whose contexts were seen to have
+// ended so long ago.
+func (e *Executor) leaveBehindAfter(patience time.Duration) {
+	e.watchedMu.Lock()
+	defer e.watchedMu.Unlock()
+	for r := range e.watched {
+		if r.ctx.Err() == nil {
+			continue
+		}
+		if r.toldAt.IsZero() {
+			r.toldAt = time.Now()
+		}
+		if time.Since(r.toldAt) >= patience {
+			delete(e.watched, r)
+			go r.leaveBehind()
+		}
+	}
 }
 
 func (r *run) leaveBehind() {

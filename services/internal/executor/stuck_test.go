@@ -66,7 +66,7 @@ func TestAWorkerThatStuckHandlersHaveJammedFails(t *testing.T) {
 		if report.Err == nil || !strings.Contains(report.Err.Error(), "held every slot") || worker.Stuck() != 6 {
 			t.Errorf("%v, with %d stuck", report.Err, worker.Stuck())
 		}
-		if took := time.Since(began); took != 72*time.Second { // two rounds of six, and the minute
+		if took := time.Since(began); took < 72*time.Second || took > 73*time.Second { // two rounds of six, and the minute
 			t.Error("it failed after", took)
 		}
 	})

@@ -27,7 +27,6 @@ const formerDelivery = "lastcall:job"
 // process is the asynq server's handler. What it returns is the task's verdict,
 // unless the broker has put the task back.
 func (s *Source) process(ctx context.Context, task *asynq.Task) error {
-	executor.GrowStack(0)
 	info := describe(ctx, task)
 	ref := queue.Ref{Queue: info.Queue, ID: info.ID}
 	if info.Type == formerDelivery {
@@ -117,9 +116,18 @@ type failKey struct{}
 
 // taskContext is the base of one task's context.
 func taskContext(base context.Context) context.Context {
-	executor.GrowStack(0)
+	growStack(0)
 	ctx, fail := context.WithCancel(base)
 	return context.WithValue(ctx, failKey{}, fail)
+}
+
+// growStack is [executor.GrowStack] for the goroutine that settles a task, which
+// needs half as much.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [6 << 10]byte
+	return frame[i]
 }
 
 // failRun has the server count a run as failed, with no result from its handler.
