@@ -19,7 +19,7 @@ const (
 
 const (
 	retryEvery   = 200 * time.Millisecond
-	gatherFor    = 3 * time.Millisecond
+	gatherFor    = jobstore.AnnounceEvery
 	tradeTimeout = 15 * time.Second
 )
 

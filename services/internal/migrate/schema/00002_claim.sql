@@ -14,6 +14,10 @@ ALTER TABLE lastcall_jobs
     ADD COLUMN payload_bytes integer,        -- none for a job of schema 1
     ADD COLUMN setback text COLLATE "C",     -- status, if that is failed or cancelled
     ADD COLUMN run_ends_by timestamptz,      -- set while a run of a cancelled job may go on
+    -- Postgres parses a check anew for each statement, so this one is short.
+    DROP CONSTRAINT lastcall_jobs_times_fit_status,
+    ADD CONSTRAINT lastcall_jobs_finished_fits_status
+        CHECK ((finished_at IS NULL) = (status = ANY ('{pending,running}'))) NOT VALID,
     SET (fillfactor = 50);
 DROP INDEX lastcall_jobs_by_status, lastcall_jobs_by_type, lastcall_jobs_by_queue, lastcall_jobs_waiting;
 
@@ -84,13 +88,20 @@ DECLARE
     created timestamptz := statement_timestamp();
     due timestamptz := coalesce(new_run_at, created);
 BEGIN
-    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
-        created_at, run_at, idempotency_key, fingerprint)
-    VALUES (new_id, new_type, new_queue, new_payload::json, octet_length(new_payload), nullif(new_headers, '')::json,
-        attempt_limit, new_timeout_ms, created, due, nullif(new_key, ''), nullif(new_fingerprint, ''))
-    ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING;
-    IF NOT FOUND THEN
-        RETURN NULL;
+    IF new_key = '' THEN -- an insert that is ready for a conflict is slower
+        INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
+            created_at, run_at)
+        VALUES (new_id, new_type, new_queue, new_payload::json, octet_length(new_payload),
+            nullif(new_headers, '')::json, attempt_limit, new_timeout_ms, created, due);
+    ELSE
+        INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
+            created_at, run_at, idempotency_key, fingerprint)
+        VALUES (new_id, new_type, new_queue, new_payload::json, octet_length(new_payload),
+            nullif(new_headers, '')::json, attempt_limit, new_timeout_ms, created, due, new_key, new_fingerprint)
+        ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
     END IF;
     IF announce THEN
         PERFORM lastcall_announce(new_queue, new_type, due);
