@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -126,4 +127,20 @@ func (s *site) restartUntil(done func() bool, skipTheWait func()) {
 		}
 		skipTheWait()
 	}
+}
+
+func TestAPauseOutlastsRedis(t *testing.T) {
+	s := newSite(t)
+	server := s.useRedis()
+	p := s.start()
+	rig.Must(t, asynq.NewInspectorFromRedisClient(s.redis).PauseQueue("default"))
+	rig.Must(t, s.redis.ConfigResetStat(t.Context()).Err())
+	rig.Until(t, "the idle worker has read the pause", func() bool {
+		return regexp.MustCompile(`cmdstat_mget:calls=([2-9]|\d\d)`).MatchString(s.redis.Info(t.Context(), "commandstats").Val())
+	})
+	server.Down()
+	has(t, p.do("POST /jobs", `{"type":"worker:ping"}`), "202")
+	has(t, p.do("POST /jobs", `{"type":"worker:ping","queue":"low"}`), "202")
+	p.Await("task completed")
+	equal(t, "jobs held", s.count("lastcall_jobs WHERE queue = 'default' AND delivery = 0"), 1)
 }

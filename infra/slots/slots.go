@@ -40,9 +40,10 @@ type Source struct {
 	reserved int
 	held     int
 
-	since    time.Time // of the reservation
-	patience time.Duration
-	lapse    *time.Timer
+	since        time.Time // of the reservation
+	patience     time.Duration
+	patientUntil time.Time // when it is back at its least
+	lapse        *time.Timer
 }
 
 // NewSource adds a source that wants nothing yet.
@@ -78,6 +79,9 @@ func (s *Source) Reserve(weight, most int) int {
 	s.reserved = min(s.granted, most)
 	s.granted -= s.reserved
 	s.since = time.Now()
+	if s.since.After(s.patientUntil) {
+		s.patience = minPatience
+	}
 	s.lapse.Reset(s.patience)
 	return s.reserved
 }
@@ -113,6 +117,7 @@ func (s *Source) Keep(pieces int) int {
 	s.lapse.Stop()
 	if pieces > 0 { // a slow link must not make every reservation lapse
 		s.patience = max(minPatience, 2*time.Since(s.since))
+		s.patientUntil = time.Now().Add(2 * time.Second)
 	}
 	available := s.reserved + p.free
 	kept := min(pieces, available)

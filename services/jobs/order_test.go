@@ -216,3 +216,16 @@ func TestAStockServerOnTheSameQueuesStallsNoJob(t *testing.T) {
 		t.Error("completed:", n)
 	}
 }
+
+func TestLargeJobsInOneQueueStarveNoOther(t *testing.T) {
+	cfg := servers(t)
+	var l ledger
+	a := apptest.StartOn(t, only(cfg, "api"), l.setup)
+	addDue(a, 100, "t", "critical")
+	a.DB.MustExec("UPDATE lastcall_jobs SET payload_bytes = 5000000") // each uses up a claim's room
+	addDue(a, 5, "t", "low")
+	apptest.StartOn(t, only(cfg, "worker"), l.setup).WaitIdle()
+	if slices.ContainsFunc(l.all()[60:], func(run worker.Run) bool { return run.Queue == "low" }) {
+		t.Error("the light queue came last:", l.all())
+	}
+}

@@ -31,8 +31,9 @@ type queueLanes struct {
 
 	// Each slot goes to the queue whose turn is the soonest, and puts its next
 	// turn off by the inverse of its weight. One that was idle comes first.
-	turn   float64
-	active bool
+	turn     float64
+	active   bool
+	allotted int // slots, in the trade under way
 }
 
 type lane struct {
@@ -96,7 +97,10 @@ func (all *lanes) review(horizon time.Time, paused map[string]bool) (weight int,
 			active = active || l.ready && !paused[q.name]
 		}
 		if active && !q.active {
-			q.turn = -1e-6
+			q.turn = 0
+			if first := all.soonest(); first != nil {
+				q.turn = first.turn - 1e-6
+			}
 		}
 		q.active = active
 		if active {
@@ -106,31 +110,55 @@ func (all *lanes) review(horizon time.Time, paused map[string]bool) (weight int,
 	return weight, next
 }
 
-// allot shares slots among the queues that review found active.
+// allot shares slots among the queues that review found active. They come in the
+// order of their turns, as the first may use up the room for large jobs.
 func (all *lanes) allot(slots int) []jobstore.Want {
-	shares := map[*queueLanes]int{}
+	var order []*queueLanes
+	for _, q := range all.queues {
+		q.allotted = 0
+	}
 	for range slots {
-		shares[all.takeTurn()]++
+		q := all.takeTurn()
+		if q.allotted == 0 {
+			order = append(order, q)
+		}
+		q.allotted++
 	}
 	var wants []jobstore.Want
-	for _, q := range all.queues {
+	for _, q := range order {
 		for jobType, l := range q.lanes {
-			if l.ready && shares[q] > 0 {
+			if l.ready {
 				name := jobstore.Lane{Queue: q.name, Type: jobType}
-				wants = append(wants, jobstore.Want{Lane: name, From: l.cursor, Jobs: shares[q]})
+				wants = append(wants, jobstore.Want{Lane: name, From: l.cursor, Jobs: q.allotted})
 			}
 		}
 	}
 	return wants
 }
 
-func (all *lanes) takeTurn() *queueLanes {
+// refund gives each queue back the turns of the last allotment that brought no job.
+func (all *lanes) refund(claims []*jobstore.Claim) {
+	for _, c := range claims {
+		all.byName[c.Queue].allotted--
+	}
+	for _, q := range all.queues {
+		q.turn -= float64(q.allotted) / float64(q.weight)
+		q.allotted = 0
+	}
+}
+
+func (all *lanes) soonest() *queueLanes {
 	var soonest *queueLanes
 	for _, q := range all.queues {
 		if q.active && (soonest == nil || q.turn < soonest.turn) {
 			soonest = q
 		}
 	}
+	return soonest
+}
+
+func (all *lanes) takeTurn() *queueLanes {
+	soonest := all.soonest()
 	elapsed := soonest.turn
 	for _, q := range all.queues {
 		q.turn -= elapsed

@@ -80,7 +80,6 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.stopLoops = stopLoops
 	s.running = running
 	s.contact, s.loseContact = context.WithCancel(running)
-	s.pauses.refresh()
 	s.beat(ctx)
 	s.loops.Go(func() { s.tradeLoop(running) })
 	s.loops.Go(func() { s.Store.Listen(running, s.hear) })

@@ -104,10 +104,8 @@ func (s *Source) surveyLoop(ctx context.Context) {
 			s.recover(ctx, survey.Orphans)
 		}
 		s.warnOfUnknownTypes(survey, &unknown)
-		if len(s.pauses.known()) > 0 {
-			s.pauses.await(s.pauses.refresh())
-			wait.Wake(s.share.Wake)
-		}
+		s.pauses.await(s.pauses.refresh()) // so that a pause is known before Redis is away
+		wait.Wake(s.share.Wake)
 		if !wait.For(ctx, rest) || !wait.ForOr(ctx, surveyEvery-rest, s.surveyNow) {
 			return
 		}

@@ -117,6 +117,7 @@ func (s *Source) trade(loop context.Context, ended []*run, offer jobstore.Offer)
 	for i, want := range offer.Wants {
 		s.lanes.advance(want.Lane, deal.Lanes[i], hadJobs[want.Lane])
 	}
+	s.lanes.refund(deal.Claims)
 	if len(deal.Claims) > 0 {
 		s.pauses.await(pausesRead)
 	}

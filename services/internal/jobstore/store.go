@@ -77,8 +77,8 @@ type Store struct {
 	inserts   batch.Batcher[*Submission]
 	announcer announcer
 
-	// Callers get only some of the pool, so that workers always have the rest.
-	// Calls about one job never wait behind those that read many.
+	// Permits keep a crowd of callers from queueing for the pool ahead of the
+	// worker. Only scans can be slow, and lookups never wait behind them.
 	lookups, scans *semaphore.Weighted
 }
 

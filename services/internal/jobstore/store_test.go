@@ -132,3 +132,45 @@ func TestLargeCountsAreEstimated(t *testing.T) {
 		t.Error(counts, err)
 	}
 }
+
+func TestPlansMadeForASmallTableSuitALargeOne(t *testing.T) {
+	s := open(t)
+	const add = `INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at)
+		SELECT gen_random_uuid(), 't', 'default', '1', 1, 1, now() FROM generate_series(1, $1)`
+	// A claim, its outcomes, and the same outcomes again, which asks for the jobs' states.
+	const trade = `DO $$ DECLARE ids uuid[]; claims bigint[]; BEGIN
+		SELECT array_agg(id), array_agg(claim) INTO ids, claims FROM lastcall_trade('w', NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+			'{default}', '{t}', '{-infinity}', '{00000000-0000-0000-0000-000000000000}', '{2}', 1000, false) WHERE kind = 'job';
+		FOR again IN 1 .. 2 LOOP
+			PERFORM lastcall_trade('w', ids, claims, '{completed,completed}', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, false);
+		END LOOP;
+	END $$`
+	const rowsRead = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'lastcall_jobs%'`
+	for _, size := range []int{2, 30, 300} {
+		s.pool.DB.MustExec("TRUNCATE lastcall_jobs")
+		s.pool.DB.MustExec(add, size)
+		s.pool.DB.MustExec("VACUUM ANALYZE lastcall_jobs")
+		tx := s.pool.DB.MustBegin()
+		tx.MustExec(trade)
+		tx.MustExec(add, 5000)
+		var before, after int
+		err := tx.Get(&before, rowsRead)
+		tx.MustExec(trade)
+		if err = errors.Join(err, tx.Get(&after, rowsRead), tx.Rollback()); err != nil || after-before > 200 {
+			t.Errorf("planned on %d rows, it read %d: %v", size, after-before, err)
+		}
+	}
+}
+
+func TestASuspectThatWasPutOffCountsAsWaiting(t *testing.T) {
+	s := open(t)
+	if err := s.flush(prepare(t, s, "suspect")); err != nil {
+		t.Fatal(err)
+	}
+	s.pool.DB.MustExec("UPDATE lastcall_jobs SET crashes = 2, started_at = now() - interval '1 hour'")
+	claim(t, s, Offer{Room: 1000})
+	counts, err := s.Count(t.Context())
+	if got := counts["default"]; err != nil || got.Waiting != 1 || got.Scheduled != 0 || got.OldestSeconds < 3600 {
+		t.Error(counts, err)
+	}
+}

@@ -52,8 +52,10 @@ END $$;
 -- +goose StatementEnd
 
 -- What follows are functions so that their plans are kept, which prepared
--- statements cannot do behind PgBouncer. Their settings leave each statement one
--- plan, however small the table was when it was planned.
+-- statements cannot do behind PgBouncer. A plan that was made for a small table
+-- must suit a large one. So their settings forbid sorts and scans, and each
+-- statement asks for an order that only the right index has. Where it looks for
+-- one value it gives a range, or Postgres would see that the order is no matter.
 
 -- lastcall_submit stores a batch of jobs. Their payloads come end to end, which
 -- spares both sides the quoting that an array needs.
@@ -135,12 +137,13 @@ BEGIN
         result = CASE WHEN o.verdict = 'unstarted' THEN j.result ELSE nullif(o.result, '')::json END,
         checkpoint = CASE WHEN o.verdict <> 'completed' THEN coalesce(nullif(o.checkpoint, '')::json, j.checkpoint) END
     FROM (
-        SELECT held.ctid AS place, o.*
+        SELECT held.place, o.*
         FROM unnest(ids, claims, verdicts, delays_ms, errors, results, checkpoints)
-            AS o(id, claim, verdict, delay_ms, error, result, checkpoint)
-        JOIN lastcall_jobs held ON held.id = o.id
-        WHERE held.delivery = o.claim AND held.status = 'running' AND held.worker = me
-        FOR NO KEY UPDATE OF held SKIP LOCKED
+            AS o(id, claim, verdict, delay_ms, error, result, checkpoint),
+        LATERAL (
+            SELECT h.ctid AS place FROM lastcall_jobs h
+            WHERE h.id BETWEEN o.id AND o.id AND h.delivery = o.claim AND h.status = 'running' AND h.worker = me
+            ORDER BY h.id FOR NO KEY UPDATE SKIP LOCKED) held
     ) o
     WHERE j.ctid = o.place;
     GET DIAGNOSTICS stored = ROW_COUNT;
@@ -195,7 +198,8 @@ BEGIN
         kind := 'state';
         FOR id, claim, status, cancelled_run IN
             SELECT o.id, j.delivery, j.status, j.run_ends_by IS NOT NULL AND j.delivery = o.claim
-            FROM unnest(ids, claims) AS o(id, claim) LEFT JOIN lastcall_jobs j ON j.id = o.id
+            FROM unnest(ids, claims) AS o(id, claim) LEFT JOIN LATERAL (
+                SELECT * FROM lastcall_jobs h WHERE h.id BETWEEN o.id AND o.id ORDER BY h.id LIMIT 1) j ON true
         LOOP
             IF cancelled_run THEN
                 status := 'cancelled';
@@ -322,9 +326,7 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- lastcall_newest returns the IDs of the newest jobs of a group before an ID. The
--- stage is given as a range so that only the groups' index has the order asked
--- for. Postgres would otherwise read the newest of all jobs, and hope for matches.
+-- lastcall_newest returns the IDs of the newest jobs of a group before an ID.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_newest(of_queue text, of_type text, of_stage text, of_status text, before uuid, most integer)
 RETURNS SETOF uuid LANGUAGE plpgsql STABLE ROWS 50
@@ -339,7 +341,8 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
--- lastcall_lane returns the first jobs of a lane that are due, or that are not.
+-- lastcall_lane returns the first jobs of a lane that are due, or that are not. A
+-- suspect that a claim has put off for a second counts as due.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_lane(of_queue text, of_type text, are_due boolean, most integer)
 RETURNS TABLE (id uuid, status text, attempts integer, since timestamptz) LANGUAGE plpgsql STABLE ROWS 50
@@ -348,10 +351,13 @@ SET enable_sort = off SET enable_incremental_sort = off
 AS $$
 DECLARE
     after timestamptz := CASE WHEN are_due THEN '-infinity' ELSE now() END;
-    until timestamptz := CASE WHEN are_due THEN now() ELSE 'infinity' END;
+    until timestamptz := CASE WHEN are_due THEN now() + interval '1 second' ELSE 'infinity' END;
 BEGIN
-    RETURN QUERY SELECT j.id, j.status, j.attempts, greatest(j.run_at, j.created_at) FROM lastcall_jobs j
+    RETURN QUERY SELECT j.id, j.status, j.attempts,
+        CASE WHEN j.crashes >= 2 THEN j.started_at ELSE greatest(j.run_at, j.created_at) END
+    FROM lastcall_jobs j
     WHERE j.queue = of_queue AND j.type = of_type AND j.finished_at IS NULL AND j.run_at > after AND j.run_at <= until
+        AND are_due = (j.run_at <= now() OR j.crashes >= 2 AND j.run_at <= now() + interval '1 second')
     ORDER BY j.run_at, j.id LIMIT most;
 END $$;
 -- +goose StatementEnd
