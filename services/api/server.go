@@ -15,6 +15,7 @@ import (
 
 	"github.com/gorilla/mux"
 
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
 	"github.com/lastcall/lastcall/services/internal/inflight"
 	"github.com/lastcall/lastcall/supervisor"
@@ -34,7 +35,6 @@ type Server struct {
 	Middleware      []func(http.Handler) http.Handler
 
 	Delay        time.Duration // how long to go on serving before the drain
-	Timeout      time.Duration // how long the drain may take
 	MaxBodyBytes int64
 	CORSOrigins  []string
 	Log          *slog.Logger
@@ -93,10 +93,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		s.beginClosing()
 	case <-ctx.Done():
 		s.beginClosing()
-		select {
-		case <-time.After(s.Delay):
-		case <-work.Done():
-		}
+		wait.For(work, s.Delay)
 	}
 	close(s.draining)
 	server.StopAccepting(work)

@@ -129,7 +129,7 @@ func (p parts) api() children {
 	server := &api.Server{
 		Addr: cfg.Addr(), Listener: p.launch.API, Inherited: p.launch.inherited,
 		Router: p.Router, Builtin: builtin, Middleware: p.middleware,
-		Delay: cfg.ShutdownDelay, Timeout: cfg.APIShutdownTimeout, MaxBodyBytes: cfg.MaxBodyBytes, CORSOrigins: cfg.CORSOrigins, Log: p.Log,
+		Delay: cfg.ShutdownDelay, MaxBodyBytes: cfg.MaxBodyBytes, CORSOrigins: cfg.CORSOrigins, Log: p.Log,
 	}
 	if p.metrics != nil {
 		server.Observe = p.metrics.Request

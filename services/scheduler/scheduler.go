@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
@@ -106,9 +107,7 @@ func (s *Scheduler) follow(ctx context.Context, e entry) {
 		if next := e.next(now); !next.IsZero() && next.Before(wake) {
 			wake = next
 		}
-		select {
-		case <-time.After(time.Until(wake)):
-		case <-ctx.Done():
+		if !wait.For(ctx, time.Until(wake)) {
 			return
 		}
 	}

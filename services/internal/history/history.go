@@ -15,6 +15,7 @@ import (
 	"github.com/lib/pq"
 
 	"github.com/lastcall/lastcall/infra/logging"
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 const (
@@ -123,10 +124,7 @@ func (r *Recorder) Run(ctx context.Context, ready func()) error {
 		if err := store(ctx, beatEvery/2, nil); ctx.Err() == nil {
 			outage.Note(err)
 		}
-		select {
-		case <-time.After(beatEvery):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, beatEvery)
 	}
 	report, err := json.Marshal(r.Report())
 	if err == nil {

@@ -25,6 +25,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/batch"
 	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // A Status is where a job stands.
@@ -119,7 +120,7 @@ func statement(name string) string {
 func ask(ctx context.Context, permits *semaphore.Weighted, query func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
+	for rest := 2 * time.Millisecond; ; rest = min(2*rest, 250*time.Millisecond) {
 		if err := permits.Acquire(ctx, 1); err != nil {
 			return err
 		}
@@ -128,9 +129,7 @@ func ask(ctx context.Context, permits *semaphore.Weighted, query func(context.Co
 		if !postgres.IsLocked(err) {
 			return err
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !wait.For(ctx, rest) {
 			return fmt.Errorf("another transaction holds the job or its key: %w", ctx.Err())
 		}
 	}
