@@ -11,13 +11,13 @@
 package app
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"log/slog"
-	"net"
 	"net/http"
-	"os"
 	"sync/atomic"
 
 	"github.com/gorilla/mux"
@@ -25,7 +25,6 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/lastcall/lastcall/infra/config"
-	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/redis"
@@ -69,9 +68,11 @@ type App struct {
 	middleware []func(http.Handler) http.Handler
 	schedules  []scheduler.Entry
 	services   []supervisor.Child
+	listeners  []listener
 	opened     config.Config // as it was before setup
 	sealed     atomic.Bool   // it has started
 
+	instance  string            // names this run in all that it claims
 	handlers  executor.Handlers // Tasks, from within
 	backlog   *backlog.Reader
 	postgres  *postgres.Pool
@@ -153,18 +154,6 @@ func (a *App) Close() {
 	}
 }
 
-// A Launch is what the surroundings give to one run. All of it is optional.
-type Launch struct {
-	Signals    <-chan os.Signal // nil has Run catch them
-	API, Admin net.Listener     // in place of the configured addresses
-	Ready      func()           // called once every service is up
-
-	inherited bool               // API is systemd's
-	stopping  func()             // called when the drain begins
-	output    *logging.Output    // of the log, if it is Main's
-	servers   []supervisor.Child // the private ones
-}
-
 // Run runs the app until a signal comes, ctx ends or a service fails. It then
 // drains, closes up, and logs the report that it returns.
 func (a *App) Run(ctx context.Context, launch Launch) supervisor.Report {
@@ -173,6 +162,7 @@ func (a *App) Run(ctx context.Context, launch Launch) supervisor.Report {
 		a.Log.Error("the app cannot start", "error", err)
 		return supervisor.Report{Err: err}
 	}
+	a.instance = cmp.Or(launch.instance, rand.Text())
 	w := newWatcher(a.Log, launch)
 	root := supervisor.Child{Name: "app", Service: a.tree(launch, w)}
 	report := supervisor.Runner{Signals: launch.Signals, OnEvent: w.observe}.Run(ctx, root)

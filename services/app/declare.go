@@ -50,7 +50,7 @@ func (a *App) check() error {
 	a.migrator, migrationsErr = migrate.New(a.postgres, a.Migrations, a.Log)
 	a.scheduler, schedulesErr = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
 	a.Queue.ListQueues(a.Config.WorkerQueues.Names())
-	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr, a.checkServices())
+	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr, a.checkServices(), a.checkListeners())
 }
 
 // checkConfig holds a setting that setup changed to the rules for all settings,
@@ -113,7 +113,7 @@ func hasService(child supervisor.Child) bool {
 
 // selectable lists the names that SERVICES may hold.
 func (a *App) selectable() []string {
-	names := []string{"api", "worker"}
+	names := append([]string{"api", "worker"}, a.listenerNames()...)
 	for _, child := range a.services {
 		names = append(names, child.Name)
 	}

@@ -98,7 +98,7 @@ func Main(setup Setup) int {
 func (c *command) dispatch(name string) error {
 	run, known := map[string]func() error{
 		"run": c.run, "migrate": c.migrate, "status": c.status, "enqueue": c.enqueue, "health": c.health, "exec": c.exec,
-		"config": c.config,
+		"config": c.config, "supervise": c.supervise, "reload": c.reload, "dev": c.dev,
 	}[name]
 	switch {
 	case isHelp(name) || known && len(c.args) > 0 && c.args[0] != "help" && isHelp(c.args[0]):
@@ -120,7 +120,7 @@ func (c *command) dispatch(name string) error {
 		return mistake{errors.Join(err, checkServers(c.cfg))}
 	}
 	out := os.Stderr // stdout is the command's
-	if name == "run" {
+	if name == "run" || name == "supervise" || name == "dev" {
 		out = os.Stdout
 	}
 	c.log, c.output = logging.New(out, c.cfg.LogFormat, c.cfg.LogLevel)

@@ -1,0 +1,5 @@
+package app
+
+import "errors"
+
+func (c *command) dev() error { return errors.ErrUnsupported }
