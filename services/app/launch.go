@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"os"
+	"time"
 
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/services/api"
@@ -21,14 +22,17 @@ type Launch struct {
 	output    *logging.Output    // of the log, if it is Main's
 	servers   []supervisor.Child // the private ones
 
+	// serving is called beside Ready, with the longest that the drain can take.
+	serving func(worstCase time.Duration)
+
 	// replaced closes, before the drain begins, if a newer process has taken
 	// over the sockets.
 	replaced <-chan struct{}
 
 	// instance names this process in all that it claims, and is random if empty.
-	// dead are earlier instances that the parent has seen die.
+	// dead delivers other instances that the parent has seen die, some of them twice.
 	instance string
-	dead     []string
+	dead     <-chan string
 }
 
 // listen returns the socket of the named listener. A shared one outlives this
