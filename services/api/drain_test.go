@@ -21,6 +21,7 @@ import (
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
+	"github.com/lastcall/lastcall/services/internal/httpserver"
 )
 
 const request = "GET /livez HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -45,7 +46,7 @@ func TestEveryRequestWrittenIsAnswered(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		server := &api.Server{Listener: socket, Router: mux.NewRouter(), Builtin: mux.NewRouter(), Log: slog.New(slog.DiscardHandler)}
+		server := &api.Server{Listen: httpserver.Given(socket), Router: mux.NewRouter(), Builtin: mux.NewRouter(), Log: slog.New(slog.DiscardHandler)}
 		serving, drain := context.WithCancel(t.Context())
 		dialing, stopDialing := context.WithCancel(t.Context())
 		var answered atomic.Int32

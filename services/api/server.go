@@ -23,11 +23,11 @@ import (
 
 // A Server is the HTTP service.
 type Server struct {
-	// Listener is used in place of Addr if set. An Inherited one is shared
-	// with the next process, and is left as it was found.
-	Addr      string
-	Listener  net.Listener
-	Inherited bool
+	Listen httpserver.Listen
+
+	// Replaced closes, ahead of the stop, if a newer process serves the same
+	// socket. There is then no Delay.
+	Replaced <-chan struct{}
 
 	// Router has the application's routes. They win over the Builtin ones, but
 	// a catch-all hides none of those.
@@ -35,6 +35,7 @@ type Server struct {
 	Middleware      []func(http.Handler) http.Handler
 
 	Delay        time.Duration // how long to go on serving before the drain
+	Timeout      time.Duration // of the drain; zero leaves it to the supervisor
 	MaxBodyBytes int64
 	CORSOrigins  []string
 	Log          *slog.Logger
@@ -57,12 +58,9 @@ func (s *Server) Progress() inflight.Progress { return s.requests.Progress() }
 // Run implements [supervisor.Service].
 func (s *Server) Run(ctx context.Context, ready func()) error {
 	handler := s.handler() // first, as the application's middleware may panic
-	socket := s.Listener
-	if socket == nil {
-		var err error
-		if socket, err = Listen(ctx, s.Addr); err != nil {
-			return err
-		}
+	socket, shared, err := s.Listen(ctx)
+	if err != nil {
+		return err
 	}
 	if addr, ok := socket.Addr().(*net.TCPAddr); ok {
 		s.Log.Info("server starting", "port", addr.Port, "addr", addr.String())
@@ -74,7 +72,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	defer cancel(nil)
 	s.cancel, s.draining = cancel, make(chan struct{})
 	server := httpserver.New(base, socket, httpserver.Options{
-		Handler: handler, Log: s.Log, Inherited: s.Inherited, StallTimeout: s.stallTimeout,
+		Handler: handler, Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
 	})
 	var serveErr error
 	served := make(chan struct{})
@@ -90,10 +88,16 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	case <-served:
 		failure = fmt.Errorf("accept connections: %w", serveErr)
 		supervisor.Fail(ctx, failure)
-		s.beginClosing()
+		s.beginClosing(0)
 	case <-ctx.Done():
-		s.beginClosing()
-		wait.For(work, s.Delay)
+		delay := s.delay()
+		s.beginClosing(delay)
+		wait.For(work, delay)
+	}
+	if s.Timeout > 0 { // the supervisor's limit has room for a delay that may not have been taken
+		var stop func()
+		work, stop = context.WithTimeout(work, s.Timeout)
+		defer stop()
 	}
 	close(s.draining)
 	server.StopAccepting(work)
@@ -116,11 +120,20 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	return failure
 }
 
-func (s *Server) beginClosing() {
+func (s *Server) delay() time.Duration {
+	select {
+	case <-s.Replaced:
+		return 0
+	default:
+		return s.Delay
+	}
+}
+
+func (s *Server) beginClosing(delay time.Duration) {
 	s.closing.Store(true)
 	s.requests.Drain()
-	if s.Delay > 0 {
-		s.Log.Info("shutting down server...", "delay", s.Delay)
+	if delay > 0 {
+		s.Log.Info("shutting down server...", "delay", delay)
 	} else {
 		s.Log.Info("shutting down server...")
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/gorilla/mux"
 
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/httpserver"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -52,7 +53,7 @@ func startBare(t *testing.T, setup func(*api.Server)) *bareServer {
 	}
 	b := &bareServer{addr: socket.Addr().String()}
 	server := &api.Server{
-		Listener: socket, Router: mux.NewRouter(), Builtin: mux.NewRouter(),
+		Listen: httpserver.Given(socket), Router: mux.NewRouter(), Builtin: mux.NewRouter(),
 		MaxBodyBytes: 64 << 20, Log: slog.New(slog.NewTextHandler(b, nil)),
 	}
 	setup(server)

@@ -38,21 +38,23 @@ func (p parts) api() children {
 	builtin := mux.NewRouter()
 	builtin.HandleFunc("/health", p.probes.Health).Methods(http.MethodGet)
 	builtin.HandleFunc("/livez", p.probes.Livez).Methods(http.MethodGet)
-	builtin.HandleFunc("/readyz", p.probes.Readyz).Methods(http.MethodGet)
+	builtin.HandleFunc("/readyz", p.readyz()).Methods(http.MethodGet)
 	builtin.HandleFunc("/worker/status", p.probes.WorkerStatus).Methods(http.MethodGet)
 	// Prometheus's client puts expvar on http.DefaultServeMux, which a program may mount.
 	builtin.HandleFunc("/debug/vars", func(w http.ResponseWriter, _ *http.Request) { api.Error(w, http.StatusNotFound, "not found") })
 	jobhttp.Routes(builtin, p.Jobs, p.Guard, cfg.WorkerQueues)
 	server := &api.Server{
-		Addr: cfg.Addr(), Listener: p.launch.API, Inherited: p.launch.inherited,
+		Listen: p.socket("api", cfg.Addr()), Replaced: p.launch.replaced,
 		Router: p.Router, Builtin: builtin, Middleware: p.middleware,
-		Delay: cfg.ShutdownDelay, MaxBodyBytes: cfg.MaxBodyBytes, CORSOrigins: cfg.CORSOrigins, Log: p.Log,
+		Delay: cfg.ShutdownDelay, Timeout: cfg.APIShutdownTimeout,
+		MaxBodyBytes: cfg.MaxBodyBytes, CORSOrigins: cfg.CORSOrigins, Log: p.Log,
 	}
 	if p.metrics != nil {
 		server.Observe = p.metrics.Request
 	}
 	p.watcher.follow("api", drainer{server.Progress, cfg.ShutdownDelay, cfg.APIShutdownTimeout})
-	return children{{Name: "api", Service: server, StopTimeout: cfg.ShutdownDelay + cfg.APIShutdownTimeout}}
+	service := p.reportingNoDelayIfReplaced("api", server)
+	return children{{Name: "api", Service: service, StopTimeout: cfg.ShutdownDelay + cfg.APIShutdownTimeout}}
 }
 
 func (p parts) admin() children {
@@ -60,7 +62,8 @@ func (p parts) admin() children {
 		return nil
 	}
 	return quick("admin", &admin.Server{
-		Addr: p.Config.AdminAddr, Listener: p.launch.Admin, Guard: p.Guard, Probes: p.probes, Metrics: p.metrics, Log: p.Log,
+		Listen: p.socket("admin", p.Config.AdminAddr), Replaced: p.launch.replaced,
+		Guard: p.Guard, Livez: p.probes.Livez, Readyz: p.readyz(), Metrics: p.metrics, Log: p.Log,
 		Sources: admin.Sources{
 			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Schedules: p.scheduler.Upcoming,
 			DB: p.postgres.Own, Queue: p.Queue, Jobs: p.Jobs, Backlog: p.backlog, Timeout: p.Config.HealthCheckTimeout,

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
-	"github.com/lastcall/lastcall/services/internal/probes"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
@@ -38,34 +36,68 @@ type Sources struct {
 // A Server is the admin service.
 type Server struct {
 	Sources
-	Addr     string
-	Listener net.Listener // used in place of Addr if set
-	Guard    api.Guard
-	Probes   *probes.Probes
-	Metrics  *Metrics
-	Log      *slog.Logger
+	Listen        httpserver.Listen
+	Replaced      <-chan struct{} // closes if a newer process serves the same socket
+	Guard         api.Guard
+	Livez, Readyz http.HandlerFunc
+	Metrics       *Metrics
+	Log           *slog.Logger
 
 	stallTimeout time.Duration // zero for the default
 }
 
 // Run implements [supervisor.Service].
-func (s *Server) Run(ctx context.Context, ready func()) (err error) {
-	socket := s.Listener
-	if socket == nil {
-		if socket, err = api.Listen(ctx, s.Addr); err != nil {
-			return fmt.Errorf("ADMIN_ADDR: %w", err)
-		}
+func (s *Server) Run(ctx context.Context, ready func()) error {
+	socket, shared, err := s.Listen(ctx)
+	if err != nil {
+		return fmt.Errorf("ADMIN_ADDR: %w", err)
 	}
 	s.Log.Info("admin starting", "url", "http://"+socket.Addr().String())
-	options := httpserver.Options{Handler: s.handler(), Log: s.Log, StallTimeout: s.stallTimeout}
-	server := httpserver.New(ctx, socket, options)
+	work := supervisor.Work(ctx)
+	server := httpserver.New(work, socket, httpserver.Options{
+		Handler: s.closingIfReplaced(s.handler()), Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
+	})
 	defer server.Close()
-	defer context.AfterFunc(ctx, server.Close)() // nothing here is worth holding up the exit
+	served := make(chan error, 1)
+	go func() { served <- server.Serve() }()
 	ready()
-	if err := server.Serve(); ctx.Err() == nil {
+
+	select {
+	case err := <-served:
 		return err
+	case <-s.Replaced:
+	case <-ctx.Done():
 	}
+	if !s.isReplaced() { // nothing here is worth holding up the exit
+		server.Close()
+		<-served
+		return nil
+	}
+	// To its clients the host is still up, so none of them may be cut off.
+	server.StopAccepting(work)
+	<-served
+	server.Drain(work)
+	<-ctx.Done()
 	return nil
+}
+
+func (s *Server) isReplaced() bool {
+	select {
+	case <-s.Replaced:
+		return true
+	default:
+		return false
+	}
+}
+
+// closingIfReplaced sends clients on to the successor.
+func (s *Server) closingIfReplaced(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.isReplaced() {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (s *Server) handler() http.Handler {
@@ -79,8 +111,8 @@ func (s *Server) handler() http.Handler {
 	guard := s.Guard
 	guard.Basic = true
 	all := http.NewServeMux()
-	all.HandleFunc("GET /livez", s.Probes.Livez)
-	all.HandleFunc("GET /readyz", s.Probes.Readyz)
+	all.HandleFunc("GET /livez", s.Livez)
+	all.HandleFunc("GET /readyz", s.Readyz)
 	all.Handle("/", guard.Protect(closed))
 	return all
 }

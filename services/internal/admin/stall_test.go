@@ -4,12 +4,14 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/httpserver"
 	"github.com/lastcall/lastcall/services/internal/probes"
 )
 
@@ -19,7 +21,8 @@ func TestABodyThatNeverComesIsCut(t *testing.T) {
 		t.Fatal(err)
 	}
 	server := &Server{
-		Listener: socket, Probes: &probes.Probes{}, Metrics: &Metrics{}, Log: slog.New(slog.DiscardHandler),
+		Listen: httpserver.Given(socket), Livez: new(probes.Probes).Livez, Readyz: http.NotFound,
+		Metrics: &Metrics{}, Log: slog.New(slog.DiscardHandler),
 		stallTimeout: 100 * time.Millisecond,
 	}
 	var running sync.WaitGroup
