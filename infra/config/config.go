@@ -45,6 +45,7 @@ type Config struct {
 	HealthCheckTimeout    time.Duration `envconfig:"HEALTH_CHECK_TIMEOUT"`
 	ShutdownDelay         time.Duration `envconfig:"SHUTDOWN_DELAY"`
 	ShutdownGracePeriod   time.Duration `envconfig:"SHUTDOWN_GRACE_PERIOD"`
+	ReloadTimeout         time.Duration `envconfig:"RELOAD_TIMEOUT"`
 
 	WorkerConcurrency int           `envconfig:"WORKER_CONCURRENCY"`
 	WorkerQueues      Queues        `envconfig:"WORKER_QUEUES"`
@@ -73,6 +74,7 @@ func Defaults() Config {
 		APIShutdownTimeout:    10 * time.Second,
 		WorkerShutdownTimeout: 30 * time.Second,
 		HealthCheckTimeout:    2 * time.Second,
+		ReloadTimeout:         time.Minute,
 		WorkerConcurrency:     10,
 		WorkerQueues:          Queues{"critical": 6, "default": 3, "low": 1},
 		JobRetention:          7 * 24 * time.Hour,

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -13,7 +15,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const dotenvFile = ".env"
+const (
+	dotenvFile     = ".env"
+	pinnedVariable = "LASTCALL_DOTENV"
+)
 
 // A definition is what .env gives a variable.
 type definition struct {
@@ -71,17 +76,53 @@ func getenv(name string) (string, error) {
 	return strings.TrimSpace(value), nil
 }
 
-func readDotenv() (definitions, error) {
-	raw, err := os.ReadFile(dotenvFile)
+// Environ is the environment without what [Load] took from .env.
+func Environ() []string {
+	fromDotenv.Lock()
+	defer fromDotenv.Unlock()
+	return slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, value, _ := strings.Cut(pair, "=")
+		d, defined := fromDotenv.definitions[name]
+		return defined && d.value == value
+	})
+}
+
+// PinDotenv returns a NAME=value. In the environment of another process, it has
+// [Load] read the .env that is now in dir, whatever has become of the file.
+func PinDotenv(dir string) (string, error) {
+	text, err := dotenvText(dir)
+	return pinnedVariable + "=" + text, err
+}
+
+// pinnedDotenv takes the variable out of the environment, where the programs
+// that this one starts would find it.
+var pinnedDotenv = sync.OnceValues(func() (text string, pinned bool) {
+	defer os.Unsetenv(pinnedVariable)
+	return os.LookupEnv(pinnedVariable)
+})
+
+func dotenvText(dir string) (string, error) {
+	raw, err := os.ReadFile(filepath.Join(dir, dotenvFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return "", nil
 	}
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(raw))
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", dotenvFile, err)
+		return "", fmt.Errorf("%s: %w", dotenvFile, err)
+	}
+	return text, nil
+}
+
+func readDotenv() (definitions, error) {
+	text, pinned := pinnedDotenv()
+	if !pinned {
+		var err error
+		if text, err = dotenvText("."); err != nil {
+			return nil, err
+		}
 	}
 	assignments, err := splitAssignments(text)
 	if err != nil {

@@ -102,6 +102,7 @@ func (c Config) validate() error {
 	need(c.ShutdownDelay >= 0, "SHUTDOWN_DELAY", "must not be negative")
 	need(c.ShutdownGracePeriod == 0 || c.ShutdownGracePeriod > closingTime,
 		"SHUTDOWN_GRACE_PERIOD", "must be 0 or more than the 2s that closing up may take")
+	need(c.ReloadTimeout > 0, "RELOAD_TIMEOUT", "must be more than 0")
 	need(c.WorkerConcurrency > 0 && c.WorkerConcurrency <= 100_000, "WORKER_CONCURRENCY", "must be from 1 to 100000")
 	need(len(c.WorkerQueues) > 0, "WORKER_QUEUES", "must name a queue")
 	need(c.JobRetention > 0, "JOB_RETENTION", "must be more than 0")

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/parent"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -21,6 +22,7 @@ type Launch struct {
 	stopping  func()             // called when the drain begins
 	output    *logging.Output    // of the log, if it is Main's
 	servers   []supervisor.Child // the private ones
+	parent    *parent.Link       // nil in a plain run
 
 	// serving is called beside Ready, with the longest that the drain can take.
 	serving func(worstCase time.Duration)
@@ -43,7 +45,16 @@ func (l Launch) listen(ctx context.Context, name, addr string) (socket net.Liste
 		return l.API, l.inherited, nil
 	case name == "admin" && l.Admin != nil:
 		return l.Admin, false, nil
+	case l.parent != nil:
+		return l.parent.Listen(ctx, name, addr)
 	}
 	socket, err = api.Listen(ctx, addr)
 	return socket, false, err
+}
+
+// explain gives the parent, if there is one, the reason for a failure.
+func (l Launch) explain(err error) {
+	if l.parent != nil && err != nil {
+		l.parent.Explain(err.Error())
+	}
 }

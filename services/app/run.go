@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
+	"net"
 	"runtime"
 	"runtime/debug"
 	"time"
@@ -12,6 +15,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/lastcall/lastcall/infra/devservers"
+	"github.com/lastcall/lastcall/services/internal/parent"
 	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
@@ -22,25 +26,62 @@ const ballast = 16 << 20
 
 func (c *command) run() error {
 	defer runtime.KeepAlive(make([]byte, ballast))
-	launch := Launch{Signals: c.signals, output: c.output}
-	if err := underSystemd(&launch); err != nil {
+	link, err := parent.Connect(c.signals)
+	if err != nil {
+		return mistake{err}
+	}
+	if link != nil {
+		return c.runAsChild(link)
+	}
+
+	launch := Launch{
+		Ready:    func() { notify(daemon.SdNotifyReady) },
+		stopping: func() { notify(daemon.SdNotifyStopping) },
+	}
+	if launch.API, err = activatedSocket(); err != nil {
 		return err
 	}
-	defer feedWatchdog()()
+	launch.inherited = launch.API != nil
+	defer feedWatchdog(func() { notify(daemon.SdNotifyWatchdog) })()
 	servers, err := devservers.Open(&c.cfg, c.log)
 	if err != nil {
 		return err
 	}
 	defer servers.Close()
 	launch.servers = servers.Children()
+	return c.runApp(launch)
+}
 
+// runAsChild leaves the sockets, the private servers and systemd to the parent.
+func (c *command) runAsChild(link *parent.Link) error {
+	c.signals = link.Signals
+	log.SetOutput(io.MultiWriter(link, log.Writer()))
+	defer feedWatchdog(link.Alive)()
+	if err := devservers.Find(&c.cfg); err != nil {
+		return mistakef("the parent runs no private server in place of DATABASE_URL or REDIS_URL; that takes a restart")
+	}
+	return c.runApp(Launch{
+		parent:   link,
+		serving:  link.Ready,
+		stopping: link.Stopping,
+		replaced: link.Replaced,
+		instance: link.Instance,
+		dead:     link.Dead,
+	})
+}
+
+func (c *command) runApp(launch Launch) error {
+	launch.Signals, launch.output = c.signals, c.output
 	a, err := c.build()
 	if errors.Is(err, errInterrupted) {
 		return nil
 	} else if err != nil {
+		launch.explain(err)
 		return err
 	}
-	return exitCode(a.Run(context.Background(), launch).ExitCode())
+	report := a.Run(context.Background(), launch)
+	launch.explain(report.Err)
+	return exitCode(report.ExitCode())
 }
 
 var errInterrupted = errors.New("interrupted")
@@ -70,30 +111,33 @@ func (c *command) build() (*App, error) {
 	}
 }
 
-// underSystemd takes the socket that systemd holds, if any, and has it told of
-// the process's state. Elsewhere all this does nothing.
-func underSystemd(launch *Launch) error {
+// activatedSocket returns the socket that systemd holds for the API, or nil.
+func activatedSocket() (net.Listener, error) {
 	sockets, err := activation.Listeners()
 	if err != nil || len(sockets) > 1 || len(sockets) == 1 && sockets[0] == nil {
-		return mistake{errors.Join(errors.New("LISTEN_FDS: socket activation takes one listening stream socket"), err)}
+		return nil, mistake{errors.Join(errors.New("LISTEN_FDS: socket activation takes one listening stream socket"), err)}
 	}
-	if len(sockets) == 1 {
-		launch.API, launch.inherited = sockets[0], true
+	if len(sockets) == 0 {
+		return nil, nil
 	}
-	launch.Ready = func() { notify(daemon.SdNotifyReady) }
-	launch.stopping = func() { notify(daemon.SdNotifyStopping) }
-	return nil
+	return sockets[0], nil
+}
+
+// watchdogInterval is how often to feed systemd's watchdog, or 0 if there is none.
+func watchdogInterval() time.Duration {
+	limit, _ := daemon.SdWatchdogEnabled(false)
+	return limit / 3
 }
 
 // feedWatchdog shows systemd that the process is not frozen. Like liveness, it
 // does not depend on the servers: a restart would not bring them back.
-func feedWatchdog() (stop func()) {
+func feedWatchdog(feed func()) (stop func()) {
 	ctx, stop := context.WithCancel(context.Background())
-	if limit, _ := daemon.SdWatchdogEnabled(false); limit > 0 {
+	if interval := watchdogInterval(); interval > 0 {
 		go func() {
 			for ctx.Err() == nil {
-				notify(daemon.SdNotifyWatchdog)
-				time.Sleep(limit / 3)
+				feed()
+				time.Sleep(interval)
 			}
 		}()
 	}

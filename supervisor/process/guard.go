@@ -12,7 +12,7 @@ import (
 
 // A guard is a shell that ends other processes when its input closes, which
 // the kernel does however this process dies. Linux's parent-death signal alone
-// would reach the child but not the child's children.
+// would reach the child but not the child's children. The zero guard does nothing.
 type guard struct {
 	cmd   *exec.Cmd
 	input io.Writer
@@ -67,9 +67,15 @@ func startGuard(script string, abort syscall.Signal) (guard, error) {
 	return guard{cmd, input}, nil
 }
 
-func (g guard) watch(pid int) { _, _ = fmt.Fprintln(g.input, pid) }
+func (g guard) watch(pid int) {
+	if g.cmd != nil {
+		_, _ = fmt.Fprintln(g.input, pid)
+	}
+}
 
 func (g guard) dismiss() {
-	_ = g.cmd.Process.Kill()
-	_ = g.cmd.Wait()
+	if g.cmd != nil {
+		_ = g.cmd.Process.Kill()
+		_ = g.cmd.Wait()
+	}
 }

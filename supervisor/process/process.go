@@ -36,6 +36,11 @@ type Service struct {
 	// SIGKILL follows half a second later. Zero is SIGKILL.
 	AbortSignal syscall.Signal
 
+	// OrphanSignal, if set, is all that the child gets when the runner dies, and
+	// only on Linux. It is for a program that must then have its time to drain,
+	// and can be trusted to end. Such a service does without /bin/sh.
+	OrphanSignal syscall.Signal
+
 	// Ready is polled until it returns nil, and should honour its context.
 	// Without it, started is ready.
 	Ready func(context.Context) error
@@ -56,7 +61,7 @@ func (s Service) Run(ctx context.Context, ready func()) error {
 	if err != nil {
 		return err
 	}
-	exited, finish, err := start(cmd, abort)
+	exited, finish, err := s.start(cmd, abort)
 	if err == nil {
 		func() {
 			defer finish() // also if Ready panics
@@ -106,12 +111,11 @@ func (s Service) attend(ctx context.Context, ready func(), group int, exited <-c
 }
 
 // start starts cmd. finish kills what is left of its group.
-func start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish func(), err error) {
+func (s Service) start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish func(), err error) {
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Setpgid = true
 	cmd.WaitDelay = killAfter / 2 // a grandchild may hold the output open
-	dieWithParent(cmd.SysProcAttr, abort)
-	guard, err := startGuard(groupScript, abort)
+	guard, err := s.guard(cmd, abort)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -140,6 +144,16 @@ func start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish fun
 		}
 		guard.dismiss()
 	}, nil
+}
+
+// guard arranges for cmd to end should the runner die.
+func (s Service) guard(cmd *exec.Cmd, abort syscall.Signal) (guard, error) {
+	if s.OrphanSignal != 0 {
+		dieWithParent(cmd.SysProcAttr, s.OrphanSignal)
+		return guard{}, nil
+	}
+	dieWithParent(cmd.SysProcAttr, abort)
+	return startGuard(groupScript, abort)
 }
 
 // endedBy reports whether sig ended the process, or a shell says that it did.
