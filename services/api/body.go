@@ -50,6 +50,10 @@ func (x *exchange) closeGently() {
 func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		x, _ := w.(*exchange)
+		if x.rpc {
+			next.ServeHTTP(w, r)
+			return
+		}
 		if r.ContentLength > s.MaxBodyBytes {
 			x.closeGently()
 			tooLarge(w, s.MaxBodyBytes)

@@ -13,13 +13,14 @@ import (
 )
 
 // An exchange is one request and its answer. It is the handler's writer, and
-// can do all that net/http's can over HTTP/1, the only protocol served here.
+// can do all that net/http's can.
 type exchange struct {
 	http.ResponseWriter
 	server   *Server
 	request  *http.Request // net/http's own, which handlers never see
 	id       string
 	began    time.Time
+	rpc      bool // see Server.isRPC
 	item     *inflight.Item
 	body     body
 	uploads  uploads
@@ -66,10 +67,18 @@ func (x *exchange) begin(status int) {
 	}
 	x.status = status
 	if x.server.closing.Load() && status != http.StatusSwitchingProtocols {
-		x.Header().Set("Connection", "close")
+		x.closeAfterAnswer()
 	}
 	if x.refusesRestOfBody(status) {
 		x.closeGently()
+	}
+}
+
+// closeAfterAnswer leaves HTTP/2 alone, where net/http would send a GOAWAY that
+// refuses the calls on their way.
+func (x *exchange) closeAfterAnswer() {
+	if x.request.ProtoMajor == 1 {
+		x.Header().Set("Connection", "close")
 	}
 }
 
@@ -100,6 +109,10 @@ func (x *exchange) WriteString(s string) (int, error) {
 // ReadFrom begins as net/http's does. Nothing is answered until r gives a byte,
 // so a handler whose source fails at once can still send an error.
 func (x *exchange) ReadFrom(r io.Reader) (int64, error) {
+	sender, ok := x.ResponseWriter.(io.ReaderFrom)
+	if !ok { // HTTP/2 has no sendfile
+		return io.Copy(struct{ io.Writer }{x}, r)
+	}
 	const sniffLength = 512 // what http.DetectContentType looks at
 	var head int64
 	if x.status == 0 {
@@ -110,7 +123,7 @@ func (x *exchange) ReadFrom(r io.Reader) (int64, error) {
 		}
 		x.Flush()
 	}
-	rest, err := x.ResponseWriter.(io.ReaderFrom).ReadFrom(r) //nolint:forcetypeassert // net/http's has it
+	rest, err := sender.ReadFrom(r)
 	return head + rest, err
 }
 

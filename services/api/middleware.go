@@ -15,8 +15,18 @@ import (
 	"github.com/lastcall/lastcall/infra/logging"
 )
 
-// handler builds the way of a request, from the inside out.
 func (s *Server) handler() http.Handler {
+	var next http.Handler
+	if s.Handler != nil {
+		next = s.limitBody(collectUploads(s.namingRoutes(s.Handler)))
+	} else {
+		next = s.apiHandler()
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(next, w, r) })
+}
+
+// apiHandler builds the way of a request to the routers, from the inside out.
+func (s *Server) apiHandler() http.Handler {
 	paths := pathRulesOf(s.Router) // before routes changes its settings
 	next := paths.enforce(s.routes())
 	for _, wrap := range slices.Backward(s.Middleware) {
@@ -30,13 +40,13 @@ func (s *Server) handler() http.Handler {
 			ExposedHeaders: []string{"X-Request-Id", "Location", "Retry-After"},
 		}).Handler(next)
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(next, w, r) })
+	return next
 }
 
 // serve gives a request its ID, survives its panic, and logs it. Each step at
 // its end is deferred by itself, so that none can keep the others from running.
 func (s *Server) serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	x := &exchange{server: s, ResponseWriter: w, request: r, began: time.Now(), route: "unmatched"}
+	x := &exchange{server: s, ResponseWriter: w, request: r, began: time.Now(), rpc: s.isRPC(r), route: unmatched}
 	tags := logging.ParseTags(r.Header.Get("X-Request-Id"), r.Header.Get("Traceparent"), r.Header.Get("Tracestate"))
 	if tags.RequestID == "" {
 		tags.RequestID = newID()
@@ -52,6 +62,9 @@ func (s *Server) serve(next http.Handler, w http.ResponseWriter, r *http.Request
 	x.watchBody(handed)
 
 	x.item = s.requests.Begin("a request", s.cancel)
+	if x.rpc {
+		x.item.Rename(r.Method, r.URL.Path)
+	}
 	defer func() { x.item.End(!s.cut.Load()) }()
 	defer x.uploads.removeAll()
 	defer x.report(ctx)
@@ -83,6 +96,14 @@ func (x *exchange) report(ctx context.Context) {
 		slog.Int("status", x.status),
 		slog.Duration("duration", took),
 	)
+	if x.rpc {
+		if code := grpcStatus(x.Header()); code != "" {
+			attrs = append(attrs, slog.String("grpc_status", code))
+			if code != grpcUnimplemented && x.server.methods.admit(x.request.URL.Path) {
+				route = x.request.URL.Path
+			}
+		}
+	}
 	level := slog.LevelInfo
 	if failure != "" {
 		level = slog.LevelError

@@ -46,7 +46,7 @@ func (x *exchange) answerInternalError(exiting bool) {
 	header.Set("Content-Type", "application/json")
 	header.Set("Content-Length", strconv.Itoa(len(body)))
 	if exiting || x.server.closing.Load() {
-		header.Set("Connection", "close")
+		x.closeAfterAnswer()
 	}
 	x.ResponseWriter.WriteHeader(http.StatusInternalServerError)
 	_, _ = x.WriteString(body) // the client may be gone

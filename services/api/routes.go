@@ -87,22 +87,61 @@ func firstSegments(router *mux.Router) map[string]bool {
 // nameRoute tells the exchange which route has taken its request.
 func nameRoute(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		x := exchangeOf(r.Context())
-		if x == nil {
-			next.ServeHTTP(w, r)
-			return
-		}
 		template, _ := mux.CurrentRoute(r).GetPathTemplate()
-		x.setRoute(template)
-		x.item.Rename(r.Method, template)
-		defer func() {
-			if r.Pattern != "" { // a mounted http.ServeMux knows better
-				x.setRoute(r.Pattern[max(strings.IndexByte(r.Pattern, '/'), 0):])
-			}
-		}()
-		next.ServeHTTP(w, r)
+		serveAs(template, next, w, r)
 	})
 }
+
+// namingRoutes is nameRoute for a handler that is not ours to change.
+func (s *Server) namingRoutes(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serveAs(s.routeOf(r), next, w, r) })
+}
+
+func serveAs(template string, next http.Handler, w http.ResponseWriter, r *http.Request) {
+	x := exchangeOf(r.Context())
+	if x == nil {
+		next.ServeHTTP(w, r)
+		return
+	}
+	x.setRoute(template)
+	if !x.rpc { // which is named for its method
+		x.item.Rename(r.Method, template)
+	}
+	defer func() {
+		if r.Pattern != "" { // a mounted http.ServeMux knows better
+			x.setRoute(pathOf(r.Pattern))
+		}
+	}()
+	next.ServeHTTP(w, r)
+}
+
+// routeOf is the template of the program's route for r. It is "*" for a handler
+// whose routes cannot be seen.
+func (s *Server) routeOf(r *http.Request) string {
+	handler := s.Handler
+	if handler == nil {
+		handler = s.Router
+	}
+	switch router := handler.(type) {
+	case *mux.Router:
+		if route := match(router, r); route != nil {
+			template, _ := route.GetPathTemplate()
+			return template
+		}
+	case *http.ServeMux:
+		if _, pattern := router.Handler(r); pattern != "" {
+			return pathOf(pattern)
+		}
+	default:
+		return "*"
+	}
+	return unmatched
+}
+
+const unmatched = "unmatched"
+
+// pathOf takes the method and the host off a pattern of http.ServeMux.
+func pathOf(pattern string) string { return pattern[max(strings.IndexByte(pattern, '/'), 0):] }
 
 // refuse answers what no route took. mux would send no Allow, refuse HEAD where
 // GET works, and under a subrouter say 404 for a wrong method.

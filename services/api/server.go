@@ -21,7 +21,7 @@ import (
 	"github.com/lastcall/lastcall/supervisor"
 )
 
-// A Server is the HTTP service.
+// A Server is the API, or one of the program's other listeners.
 type Server struct {
 	Listen httpserver.Listen
 
@@ -33,6 +33,9 @@ type Server struct {
 	// a catch-all hides none of those.
 	Router, Builtin *mux.Router
 	Middleware      []func(http.Handler) http.Handler
+
+	// Handler, if set, takes every request, in place of those three.
+	Handler http.Handler
 
 	Delay        time.Duration // how long to go on serving before the drain
 	Timeout      time.Duration // of the drain; zero leaves it to the supervisor
@@ -46,9 +49,10 @@ type Server struct {
 	stallTimeout time.Duration // zero for the default
 
 	requests inflight.Set
-	closing  atomic.Bool // answers say "Connection: close"
+	closing  atomic.Bool // answers in HTTP/1 say "Connection: close"
 	cut      atomic.Bool // time is up
-	draining chan struct{}
+	methods  rpcMethods
+	draining <-chan struct{}
 	cancel   context.CancelCauseFunc // every request
 }
 
@@ -70,10 +74,10 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 
 	base, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
-	s.cancel, s.draining = cancel, make(chan struct{})
 	server := httpserver.New(base, socket, httpserver.Options{
-		Handler: handler, Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
+		Handler: handler, Log: s.Log, Inherited: shared, MayPause: s.isRPC, StallTimeout: s.stallTimeout,
 	})
+	s.cancel, s.draining = cancel, server.Draining()
 	var serveErr error
 	served := make(chan struct{})
 	go func() {
@@ -99,7 +103,6 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		work, stop = context.WithTimeout(work, s.Timeout)
 		defer stop()
 	}
-	close(s.draining)
 	server.StopAccepting(work)
 	<-served
 

@@ -22,7 +22,11 @@ type conn struct {
 	net.Conn
 	listener    *listener
 	key         weak.Pointer[conn] // in listener.open
+	opened      time.Duration      // an uptime
 	silentSince atomic.Int64       // an uptime, or busy
+
+	awaitedPreface string                    // what is missing of HTTP/2's; empty once the protocol is known
+	http2          atomic.Pointer[http2Conn] // nil for HTTP/1
 
 	mu    sync.Mutex
 	state http.ConnState
@@ -36,14 +40,14 @@ var started = time.Now()
 func uptime() time.Duration { return time.Since(started) }
 
 func newConn(socket net.Conn, l *listener) *conn {
-	c := &conn{Conn: socket, listener: l, state: http.StateNew}
+	c := &conn{Conn: socket, listener: l, opened: uptime(), awaitedPreface: preface, state: http.StateNew}
 	c.key = weak.Make(c)
-	c.silentSince.Store(int64(uptime()))
+	c.silentSince.Store(int64(c.opened))
 	_ = c.applyWriteDeadline() // it fails only on a closed socket
 	return c
 }
 
-// track is the server's ConnState hook.
+// track is the server's ConnState hook. In HTTP/2, active means that a stream is open.
 func track(socket net.Conn, state http.ConnState) {
 	c, _ := socket.(*conn)
 	c.mu.Lock()
@@ -61,7 +65,13 @@ func track(socket net.Conn, state http.ConnState) {
 }
 
 func (c *conn) Read(p []byte) (int, error) {
+	if h := c.http2.Load(); h != nil {
+		return h.read(p)
+	}
 	n, err := c.readOrStall(p)
+	if c.awaitedPreface != "" {
+		c.matchPreface(p[:n])
+	}
 	if n > 2 || len(bytes.Trim(p[:n], "\r\n")) > 0 { // old clients follow a body with a blank line
 		wasSilent := c.silentSince.Swap(busy) != busy
 		if wasSilent && n < firstPeek {
@@ -80,7 +90,7 @@ func (c *conn) limitHeaders() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.state == http.StateIdle {
-		_ = c.Conn.SetReadDeadline(time.Now().Add(headerTimeout))
+		_ = c.Conn.SetReadDeadline(time.Now().Add(c.listener.headerTimeout))
 	}
 }
 
@@ -93,8 +103,26 @@ func (c *conn) silentFor(d time.Duration) bool {
 	return c.silentSince.Load() == since // or a request was read just now
 }
 
-// waitForHeaders lifts the time limit on the headers of the next request.
-func (c *conn) waitForHeaders() {
+// closeIfSilent closes the connection if it has had no request for so long.
+func (c *conn) closeIfSilent(d time.Duration) (closed bool) {
+	if h := c.http2.Load(); h != nil {
+		closed = h.dismissIfSilent(d)
+	} else {
+		closed = c.silentFor(d)
+	}
+	if closed {
+		_ = c.Close()
+	}
+	return closed
+}
+
+// drain lifts the time limit on the headers of the next request, as one that has
+// begun gets the whole drain. A client of HTTP/2 is asked to go elsewhere.
+func (c *conn) drain() {
+	if h := c.http2.Load(); h != nil {
+		h.drain()
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.state == http.StateNew || c.state == http.StateIdle {

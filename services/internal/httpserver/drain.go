@@ -10,7 +10,7 @@ import (
 // http.Server.Shutdown drops a request that is on its way to an idle
 // connection, or in the accept backlog. So the drain is done here instead: let
 // no new connection form, accept those that have, and close only what stays
-// silent. Meanwhile the handler is to answer with "Connection: close".
+// silent. Meanwhile the handler is to answer HTTP/1 with "Connection: close".
 const (
 	handshakeTime = time.Second // at most, for the handshakes under way to reach the backlog
 	silenceTime   = time.Second // for a request to begin on an open connection
@@ -24,15 +24,28 @@ func (s *Server) StopAccepting(ctx context.Context) {
 	socket := s.listener.Listener
 	defer socket.Close()
 	if s.inherited {
+		_ = socket.Close()
+		s.announceDrain()
 		return
 	}
-	if ignoreNewConnections(socket) {
+	filtered := ignoreNewConnections(socket)
+	s.announceDrain()
+	if filtered {
 		s.awaitHandshakes(ctx)
 	}
 	for readable(socket) && wait.For(ctx, time.Millisecond) {
 		s.sweep(silenceTime) // Serve may be out of descriptors
 	}
 }
+
+// announceDrain comes once no client that it sends away can connect here again.
+func (s *Server) announceDrain() {
+	s.listener.draining.Store(true)
+	close(s.draining)
+}
+
+// Draining closes when the drain begins.
+func (s *Server) Draining() <-chan struct{} { return s.draining }
 
 // awaitHandshakes waits for the clients that were told to go ahead, and so may
 // have written a request, but whose reply has not come yet.
@@ -65,12 +78,11 @@ func (s *Server) Drain(ctx context.Context) bool {
 func (s *Server) sweep(silence time.Duration) (left int) {
 	due := uptime()-s.drainBegan >= silence
 	for _, c := range s.listener.all() {
-		if due && c.silentFor(silence) {
-			_ = c.Close()
+		if due && c.closeIfSilent(silence) {
 			continue
 		}
 		left++
-		c.waitForHeaders() // a request that has begun gets the whole drain
+		c.drain()
 	}
 	return left
 }

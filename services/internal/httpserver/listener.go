@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"weak"
@@ -12,7 +13,8 @@ import (
 // A listener knows its open connections, hijacked ones too.
 type listener struct {
 	net.Listener
-	stallTimeout time.Duration
+	headerTimeout, stallTimeout time.Duration
+	draining                    atomic.Bool
 
 	// The pointers are weak so that, as under a plain server, the collector
 	// closes a hijacked connection that its owner has dropped.
@@ -21,7 +23,10 @@ type listener struct {
 }
 
 func newListener(socket net.Listener, stallTimeout time.Duration) *listener {
-	return &listener{Listener: socket, stallTimeout: stallTimeout, open: map[weak.Pointer[conn]]struct{}{}}
+	return &listener{
+		Listener: socket, headerTimeout: headerTimeout, stallTimeout: stallTimeout,
+		open: map[weak.Pointer[conn]]struct{}{},
+	}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -43,9 +48,7 @@ func (l *listener) Accept() (net.Conn, error) {
 // keep new clients out for all of idleTimeout.
 func (l *listener) closeSilent() {
 	for _, c := range l.all() {
-		if c.silentFor(silenceTime) {
-			_ = c.Close()
-		}
+		c.closeIfSilent(silenceTime)
 	}
 }
 

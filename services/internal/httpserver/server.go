@@ -31,29 +31,38 @@ type Options struct {
 	// be left as it was found.
 	Inherited bool
 
+	// MayPause, if set, picks the HTTP/2 requests whose clients may be quiet, or
+	// read nothing, for as long as they like.
+	MayPause func(*http.Request) bool
+
 	// StallTimeout is how long a body or an answer may make no progress. Only
 	// tests set it.
 	StallTimeout time.Duration
 }
 
-// A Server serves HTTP/1 on one socket.
+// A Server serves HTTP/1 and unencrypted HTTP/2 on one socket.
 type Server struct {
 	http          *http.Server
 	listener      *listener
 	inherited     bool
 	handshakeTime time.Duration
 
+	draining   chan struct{}
 	drainBegan time.Duration // an uptime
 }
 
 // New returns a server whose requests' contexts come from base.
 func New(base context.Context, socket net.Listener, options Options) *Server {
+	options.StallTimeout = cmp.Or(options.StallTimeout, stallTimeout)
 	return &Server{
-		listener:      newListener(socket, cmp.Or(options.StallTimeout, stallTimeout)),
+		listener:      newListener(socket, options.StallTimeout),
 		inherited:     options.Inherited,
 		handshakeTime: handshakeTime,
+		draining:      make(chan struct{}),
 		http: &http.Server{
-			Handler:           options.Handler,
+			Handler:           byProtocol(options),
+			Protocols:         protocols(),
+			HTTP2:             http2Config(),
 			ReadHeaderTimeout: headerTimeout,
 			IdleTimeout:       idleTimeout,
 			MaxHeaderBytes:    maxHeader,

@@ -15,7 +15,7 @@ import (
 // a slow upload or a long stream. The limit here is on waiting for the client
 // with no progress. It is kept on the connection, as net/http reads bodies and
 // writes answers there that no handler sees. It gives way to a deadline that a
-// handler has set, and ends with a hijack.
+// handler has set, and ends with a hijack. For HTTP/2, see also stream.go.
 
 // ErrStalled is in the error of a read or a write that waited too long for the
 // client. It is a timeout, and matches [os.ErrDeadlineExceeded].
@@ -125,6 +125,13 @@ func (c *conn) limitsWrite() bool {
 }
 
 func (c *conn) Write(p []byte) (int, error) {
+	if h := c.http2.Load(); h != nil {
+		return h.write(p)
+	}
+	return c.writeAll(p)
+}
+
+func (c *conn) writeAll(p []byte) (int, error) {
 	written, err := c.writeOrStall(func(written int64) (int64, error) {
 		n, err := c.Conn.Write(p[written:])
 		return int64(n), err
