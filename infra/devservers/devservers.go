@@ -39,6 +39,7 @@ type Servers struct {
 	postgres, redis bool
 	lock            *flock.Flock
 	log             *slog.Logger
+	stopAnnouncing  func()
 }
 
 // Open takes cfg.DataDir for the servers that cfg lacks, if any, and points
@@ -139,6 +140,9 @@ func (s *Servers) removeSockets() {
 
 // Close gives up the data folder.
 func (s *Servers) Close() {
+	if s.stopAnnouncing != nil {
+		s.stopAnnouncing()
+	}
 	if s.lock != nil {
 		s.removeSockets()
 		_ = s.lock.Unlock()
