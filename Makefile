@@ -4,7 +4,7 @@ GOLANGCI ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.
 NEED     = sh test/need.sh
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: help run split build test test-binary test-library lint drill bench dist
+.PHONY: help run dev split build test test-binary test-library lint drill bench dist
 
 help: ## list these targets
 	@awk -F':.*## ' '/^[a-z]+:.*## /{printf "  make %-6s %s\n", $$1, $$2}' Makefile
@@ -13,6 +13,10 @@ help: ## list these targets
 run: build ## run the API and the worker in one process
 	@$(NEED) postgres redis-server
 	@exec bin/lastcall
+
+dev: build ## run them, and rebuild and reload on each save
+	@$(NEED) postgres redis-server
+	@exec bin/lastcall dev
 
 split: build ## run them as two processes under foreman
 	@$(NEED) postgres redis-server foreman

@@ -66,7 +66,7 @@ func (p program) build(ctx context.Context, binary string) error {
 }
 
 // run returns the output of the go command. If that fails, the error is what it
-// wrote, unchanged. When ctx ends, the compilers that it started are killed too.
+// wrote, unchanged.
 func (p program) run(ctx context.Context, args ...string) ([]byte, error) {
 	work, err := os.MkdirTemp(p.scratch, "go") // a killed go command would leave its own behind
 	if err != nil {
@@ -75,13 +75,10 @@ func (p program) run(ctx context.Context, args ...string) ([]byte, error) {
 	defer os.RemoveAll(work)
 
 	var complaint bytes.Buffer
-	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd := Command(ctx, "go", args...)
 	cmd.Dir = p.dir
 	cmd.Env = slices.Concat(cmd.Environ(), p.env, []string{"GOTMPDIR=" + work, "TMPDIR=" + work})
 	cmd.Stderr = &complaint
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
 
 	output, err := cmd.Output()
 	switch {
@@ -92,4 +89,14 @@ func (p program) run(ctx context.Context, args ...string) ([]byte, error) {
 	default:
 		return nil, fmt.Errorf("go %s: %w", args[0], err)
 	}
+}
+
+// Command prepares a program that Ctrl-C does not reach. When ctx ends it is
+// killed, with all that it has started.
+func Command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+	return cmd
 }

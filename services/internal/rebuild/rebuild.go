@@ -10,7 +10,6 @@ package rebuild
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -26,13 +25,17 @@ type Config struct {
 	Dir     string           // the working directory, with .env; absolute
 	DataDir string           // is never watched; absolute
 
-	Log    *slog.Logger
-	Errors io.Writer // takes the compiler's errors
+	// Migrations asks a binary for the folder whose SQL files it reads when it
+	// starts, which is "" if there is none. Its context ends with the next save.
+	Migrations func(ctx context.Context, binary string) (dir string, err error)
+
+	Log       *slog.Logger
+	ShowError func(error) // takes what the compiler wrote
 }
 
 // Serve puts a binary in the place of the one that serves. If it fails, it has
 // said why, and the earlier one serves on. Its context ends when there is a
-// newer binary.
+// newer binary; it then returns at once, even if this one may yet come to serve.
 type Serve func(ctx context.Context, binary string) error
 
 // A Builder watches one program.
@@ -90,8 +93,10 @@ func (b *Builder) Close() {
 func (b *Builder) Run(ctx context.Context, serve Serve) {
 	defer b.binaries.abandon()
 	var (
-		newest   string    // the last binary that compiled
-		unlisted time.Time // when a build began that no listing has followed
+		newest string // the last binary that compiled
+
+		// When the code and the migrations were last read, until the watcher has caught up.
+		built, started time.Time
 	)
 	b.backlog.note(rebuild)
 	for {
@@ -103,15 +108,19 @@ func (b *Builder) Run(ctx context.Context, serve Serve) {
 
 		binary := newest
 		if n == rebuild {
-			unlisted = time.Now()
+			built = time.Now()
 			binary = b.build(ctx)
 		}
 		if binary != "" {
-			newest = binary
+			newest, started = binary, time.Now()
 			b.makeWayFor(ctx, b.binaries.offer(ctx, serve, binary))
 		}
-		if !unlisted.IsZero() && b.relist(ctx, unlisted) {
-			unlisted = time.Time{}
+
+		if !built.IsZero() && b.followCode(ctx, built) {
+			built = time.Time{}
+		}
+		if !started.IsZero() && b.followMigrations(ctx, newest, started) {
+			started = time.Time{}
 		}
 	}
 }
@@ -130,7 +139,7 @@ func (b *Builder) build(ctx context.Context) string {
 	case ctx.Err() != nil: // an error may be that of a half-saved file
 	case err != nil:
 		b.Log.Error("build failed")
-		_, _ = fmt.Fprintln(b.Errors, err)
+		b.ShowError(err)
 	default:
 		b.Log.Info("build complete", "duration", time.Since(began))
 		return binary
@@ -150,8 +159,8 @@ func (b *Builder) makeWayFor(ctx context.Context, started <-chan struct{}) {
 	}
 }
 
-// relist has the watcher follow what a build read. It gives way to a save, and then returns false.
-func (b *Builder) relist(ctx context.Context, read time.Time) (done bool) {
+// followCode has the watcher follow what a build read. It gives way to a save, and then returns false.
+func (b *Builder) followCode(ctx context.Context, read time.Time) (done bool) {
 	ctx, cancel := b.backlog.until(ctx, restart)
 	defer cancel()
 	found, err := b.program.list(ctx)
@@ -168,15 +177,20 @@ func (b *Builder) watch(found listing, read time.Time) error {
 	return b.watcher.setCode(in, read)
 }
 
-// WatchMigrations adds a folder whose SQL files the program reads when it starts,
-// in place of any earlier one. They were last read no earlier than read. An
-// empty dir is none.
-func (b *Builder) WatchMigrations(dir string, read time.Time) {
+// followMigrations does the same for what a binary read when it started.
+func (b *Builder) followMigrations(ctx context.Context, binary string, read time.Time) (done bool) {
+	ctx, cancel := b.backlog.until(ctx, restart)
+	defer cancel()
+	dir, err := b.Migrations(ctx, binary)
+	if err != nil {
+		return ctx.Err() == nil // it cannot start, as Serve has said
+	}
 	in := newInputs()
 	if dir != "" {
 		in.trees = append(in.trees, migrationsIn(dir))
 	}
 	b.warn(b.watcher.setStartup(in, read))
+	return true
 }
 
 func (b *Builder) warn(err error) {

@@ -3,6 +3,7 @@ package rebuild
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -41,8 +42,8 @@ func says(pkg, word string) string {
 type project struct {
 	*testing.T
 	*Builder
-	dir   string
-	serve func(ctx context.Context, output string) error // if set, decides what Serve returns
+	dir, migrations string
+	serve           func(ctx context.Context, output string) error // if set, decides what Serve returns
 
 	mu     sync.Mutex
 	log    strings.Builder
@@ -60,7 +61,9 @@ func newProject(t *testing.T, content files) *project {
 func (p *project) config(settings ...debug.BuildSetting) Config {
 	return Config{
 		Build: &debug.BuildInfo{Path: "example.test/shop", Settings: settings}, Name: "shop",
-		Dir: p.dir, DataDir: p.path("data"), Log: slog.New(slog.NewTextHandler(p, nil)), Errors: p,
+		Dir: p.dir, DataDir: p.path("data"), Log: slog.New(slog.NewTextHandler(p, nil)),
+		ShowError:  func(err error) { fmt.Fprintln(p, err) },
+		Migrations: func(context.Context, string) (string, error) { return p.migrations, nil },
 	}
 }
 
@@ -144,8 +147,6 @@ func (p *project) awaitLog(want string) {
 func (p *project) awaitWatched(name string) {
 	p.Helper()
 	p.until("a watch on "+name, func(string, []string) bool {
-		p.watcher.updating.Lock()
-		defer p.watcher.updating.Unlock()
 		return p.watcher.view.Load().needOf(resolve(p.path(name))) != nothing
 	})
 }
@@ -321,7 +322,7 @@ func TestASaveBeforeItsPackageIsWatchedIsNotLost(t *testing.T) {
 	p.backlog.take(t.Context())
 	read := time.Now()
 	p.write(files{"cart/cart.go": says("cart", "second")})
-	if !p.relist(t.Context(), read) {
+	if !p.followCode(t.Context(), read) {
 		t.Fatal("the listing gave way")
 	}
 	ctx, cancel := p.backlog.until(t.Context(), rebuild)
@@ -333,9 +334,10 @@ func TestASaveBeforeItsPackageIsWatchedIsNotLost(t *testing.T) {
 
 func TestDotenvAndMigrationsNeedNoBuild(t *testing.T) {
 	p := newProject(t, files{"main.go": prints("1"), "../db/1_first.sql": "", "../shared.env": ""})
+	p.migrations = p.path("../db")
 	p.must(os.Symlink("../shared.env", p.path(".env")))
 	p.run().awaitServed("1")
-	p.WatchMigrations(p.path("../db"), time.Now())
+	p.awaitWatched("../db/2_second.sql")
 
 	for _, name := range []string{"../shared.env", "../db/2_second.sql"} {
 		_, before := p.state()
@@ -360,11 +362,11 @@ func TestABinaryThatHangsGivesWayAndTheOneThatServesIsKept(t *testing.T) {
 	}
 	p.run().awaitServed("good")
 	good := p.binaries()[0]
-	for _, word := range []string{"hangs", "fails"} {
+	for _, word := range []string{"fails", "fails too", "hangs", "fails again"} {
 		p.write(files{"main.go": prints(strconv.Quote(word))})
 		p.awaitServed(word)
 	}
-	if kept := p.binaries(); len(kept) != 2 || kept[0] != good {
+	if kept := p.binaries(); len(kept) != 3 || kept[0] != good { // with the one that hung, and the newest
 		t.Errorf("kept %q, where %q serves", kept, good)
 	}
 }

@@ -17,17 +17,17 @@ import (
 )
 
 // A watcher notes the changes to inputs in a backlog. It watches folders, as a
-// watch on a file ends when an editor renames another over it.
+// watch on a file ends when an editor renames another over it. Its methods are
+// for one goroutine.
 type watcher struct {
 	notify  *fsnotify.Watcher
 	backlog *backlog
 	skip    string // the data folder
 	reading sync.WaitGroup
 
-	updating sync.Mutex
-	code     *inputs // what a build reads
-	startup  *inputs // what the program reads when it starts
-	view     atomic.Pointer[view]
+	code    *inputs // what a build reads
+	startup *inputs // what the program reads when it starts
+	view    atomic.Pointer[view]
 }
 
 // A view is all that is watched at one time. It is never changed.
@@ -86,8 +86,6 @@ func (w *watcher) setCode(in *inputs, read time.Time) error    { return w.set(&w
 func (w *watcher) setStartup(in *inputs, read time.Time) error { return w.set(&w.startup, in, read) }
 
 func (w *watcher) set(part **inputs, in *inputs, read time.Time) error {
-	w.updating.Lock()
-	defer w.updating.Unlock()
 	*part = in
 	before := w.view.Load()
 	err := w.watch(w.code.with(w.startup))
@@ -97,8 +95,6 @@ func (w *watcher) set(part **inputs, in *inputs, read time.Time) error {
 
 // refresh follows the folders that have come and gone. Call it before the inputs are read.
 func (w *watcher) refresh() error {
-	w.updating.Lock()
-	defer w.updating.Unlock()
 	return w.watch(w.view.Load().inputs)
 }
 
