@@ -43,7 +43,7 @@ func (c *command) run() error {
 	}
 	launch.inherited = launch.API != nil
 	defer feedWatchdog(func() { notify(daemon.SdNotifyWatchdog) })()
-	servers, err := devservers.Open(&c.cfg, c.log)
+	servers, err := c.awaitServers()
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/infra/config"
-	"github.com/lastcall/lastcall/infra/devservers"
 	"github.com/lastcall/lastcall/services/internal/parent"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -34,7 +33,7 @@ func (c *command) runParent(builder func(reload reloadFunc) supervisor.Child) er
 		return err
 	}
 	options.Idle = builder != nil
-	servers, err := devservers.Open(&c.cfg, c.log)
+	servers, err := c.awaitServers()
 	if err != nil {
 		return err
 	}
