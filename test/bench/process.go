@@ -1,11 +1,15 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -21,8 +25,7 @@ func idleStop(b *bench, c contender) []float64 {
 		_, d := p.Term()
 		took = append(took, ms(d))
 	}
-	slices.Sort(took)
-	return took[3:4]
+	return []float64{median(took)}
 }
 
 // hammer has wrk send one request for three seconds.
@@ -92,3 +95,81 @@ func commands(b *bench, c contender) (took []float64) {
 	}
 	return took
 }
+
+// wordProgram answers every request with a word.
+const wordProgram = `package main
+
+import (
+	"net/http"
+	"os"
+
+	"github.com/lastcall/lastcall/services/app"
+)
+
+func main() {
+	os.Exit(app.Main(func(a *app.App) error {
+		a.Router.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { w.Write([]byte(%q)) })
+		return nil
+	}))
+}
+`
+
+// saving times a save under dev until the first answer from the new code, and
+// the build's part in that. Last comes a plain go build of such an edit.
+func saving(b *bench, _ contender) []float64 {
+	dir, port := rig.Module(b), rig.Port()
+	save := func() (word string) {
+		word = fmt.Sprint(rand.Int64()) // never in the build cache
+		rig.WriteFile(b, dir, "main.go", fmt.Sprintf(wordProgram, word))
+		return word
+	}
+	goCommand := func(args ...string) *rig.Process {
+		cmd := rig.Command(append(rig.GoEnv(), "LOG_FORMAT=json", fmt.Sprint("APP_PORT=", port)), "go", args...)
+		cmd.Dir = dir
+		return rig.Start(b, cmd)
+	}
+
+	const saves = 7
+	var served, built, rest, plain []float64
+	for range saves {
+		save()
+		p := goCommand("build", "-o", filepath.Join(rig.Dir(b), "shop"), ".")
+		if p.Exit() != 0 {
+			b.Fatal(p.Log())
+		}
+		plain = append(plain, ms(p.Ended.Sub(p.Began)))
+	}
+
+	p := goCommand("run", ".", "dev").Await(ready)
+	for range saves {
+		time.Sleep(time.Second)
+		began := time.Now()
+		b.awaitAnswer(port, save())
+		took := ms(time.Since(began))
+		builds := linesOf(p, `"msg":"build complete"`)
+		build := ms(b.parse(builds[len(builds)-1]).Duration)
+		served = append(served, took)
+		built = append(built, build)
+		rest = append(rest, took-build)
+	}
+	rig.Must(b, syscall.Kill(-p.Process.Pid, syscall.SIGINT)) // go run passes on no signal
+	p.Exit()
+	return []float64{median(served), median(built), median(rest), median(plain)}
+}
+
+// awaitAnswer asks every 5 ms, each time on a new connection.
+func (b *bench) awaitAnswer(port int, want string) {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	for began := time.Now(); time.Since(began) < time.Minute; time.Sleep(5 * time.Millisecond) {
+		response, err := client.Get("http://" + rig.Addr(port))
+		rig.Must(b, err)
+		answer, err := io.ReadAll(response.Body)
+		rig.Must(b, errors.Join(err, response.Body.Close()))
+		if string(answer) == want {
+			return
+		}
+	}
+	b.Fatal("the save was never served")
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

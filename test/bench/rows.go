@@ -37,6 +37,7 @@ func mainRows() []row {
 		{"delayed task, start after due", []string{"earliest ms", "latest ms"}, pair, lateness},
 		{"idle process", []string{"% CPU", "MB", "Redis commands a second"}, []contender{ours}, idling},
 		{"start to ready", []string{"ms"}, []contender{ours, private}, starting},
+		{"dev: save to served", []string{"ms", "the build ms", "the rest ms", "go build ms"}, []contender{ours}, saving},
 		{"jobs: 64 callers, concurrency 50", jobMeasures, []contender{ours, river}, jobFlow{}.run},
 		{"jobs: commit to start", []string{"p50 ms", "p99 ms"}, []contender{ours, river}, commitToStart},
 		{"jobs: 64 callers, each in a transaction", jobMeasures, []contender{ours, river}, jobFlow{inTx: true, jobs: 10_000}.run},
