@@ -82,10 +82,41 @@ func (c *Config) Settle(before Config) error {
 	if c.ShutdownGracePeriod == 0 {
 		return nil
 	}
-	stated := isSet("SHUTDOWN_GRACE_PERIOD") || c.ShutdownGracePeriod != before.ShutdownGracePeriod
-	certain := stated || findLauncher().fixed
+	certain := c.isGraceCertain(before)
 	c.fitTimeouts(certain, certain || c.APIShutdownTimeout == before.APIShutdownTimeout)
 	return nil
+}
+
+// isGraceCertain is false if the grace period is only the launcher's default.
+func (c Config) isGraceCertain(before Config) bool {
+	return isSet("SHUTDOWN_GRACE_PERIOD") || c.ShutdownGracePeriod != before.ShutdownGracePeriod || findLauncher().fixed
+}
+
+// Reserve shortens the drains so that the grace period has room after them, and
+// returns how much: what is wanted or, if that does not fit, at least half of the
+// time. before is as for [Config.Settle].
+func (c *Config) Reserve(wanted time.Duration, before Config) time.Duration {
+	if c.ShutdownGracePeriod == 0 {
+		return wanted
+	}
+	usual := findLauncher().grace
+	certain := c.isGraceCertain(before) || usual == 0
+	if !certain {
+		c.ShutdownGracePeriod = usual // fitTimeouts lengthens it again for a timeout that stands
+	}
+	room := c.ShutdownGracePeriod - closingTime
+	granted := min(wanted, max(room/2, room-c.longestDrain()))
+
+	workerIsSet := isSet("WORKER_SHUTDOWN_TIMEOUT") || c.WorkerShutdownTimeout != before.WorkerShutdownTimeout
+	apiIsSet := isSet("API_SHUTDOWN_TIMEOUT") || c.APIShutdownTimeout != before.APIShutdownTimeout
+	c.ShutdownGracePeriod -= granted
+	c.fitTimeouts(certain || !workerIsSet, certain || !apiIsSet)
+	c.ShutdownGracePeriod += granted
+	return granted
+}
+
+func (c Config) longestDrain() time.Duration {
+	return max(c.WorkerShutdownTimeout, c.ShutdownDelay+c.APIShutdownTimeout)
 }
 
 // fitTimeouts shortens the timeouts that it is told to, and lengthens the grace
@@ -97,8 +128,7 @@ func (c *Config) fitTimeouts(worker, api bool) {
 	if api {
 		c.fitAPI()
 	}
-	longest := max(c.WorkerShutdownTimeout, c.ShutdownDelay+c.APIShutdownTimeout)
-	c.ShutdownGracePeriod = max(c.ShutdownGracePeriod, longest+closingTime)
+	c.ShutdownGracePeriod = max(c.ShutdownGracePeriod, c.longestDrain()+closingTime)
 }
 
 // fitAPI has the delay give way first, down to half of the time.

@@ -33,6 +33,7 @@ import (
 	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/migrate"
+	"github.com/lastcall/lastcall/services/internal/probes"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
@@ -69,6 +70,9 @@ type App struct {
 	schedules  []scheduler.Entry
 	services   []supervisor.Child
 	listeners  []listener
+	resources  []supervisor.Child
+	checks     []*probes.Check
+	commands   []ownCommand
 	opened     config.Config // as it was before setup
 	sealed     atomic.Bool   // it has started
 

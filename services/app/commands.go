@@ -7,8 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"net"
-	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -39,23 +37,28 @@ func (c *command) parse(flags *flag.FlagSet, atLeast, atMost int) (rest []string
 	return rest, nil
 }
 
-// connect runs fn on the configured servers, or those of the runner that is up
-// in this folder. The program's setup runs only if fn needs what it declares.
-func (c *command) connect(needsSetup bool, fn func(context.Context, *App) error) error {
-	if err := devservers.Find(&c.cfg); err != nil {
-		return err
-	}
-	if !needsSetup {
-		c.cfg.Services, c.setup = nil, func(*App) error { return nil }
-	}
-	a, err := c.build()
-	if err != nil {
-		return err
-	}
-	defer a.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), c.cfg.HealthCheckTimeout)
+// buildBare builds an app that reaches the servers, without the program's setup.
+func (c *command) buildBare() (*App, error) {
+	bare := *c
+	bare.cfg.Services = nil
+	bare.setup = func(*App) error { return nil }
+	return bare.build()
+}
+
+// briefly gives fn HEALTH_CHECK_TIMEOUT.
+func (a *App) briefly(ctx context.Context, fn func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, a.Config.HealthCheckTimeout)
 	defer cancel()
-	return fn(ctx, a)
+	return fn(ctx)
+}
+
+// throughResources is for a command that may run beside a live process, whose
+// sidecar has the port. So it starts its own only once a server has not answered.
+func (c *command) throughResources(a *App, fn func(context.Context) error) error {
+	return c.perform(a, nil, nil, func(ctx context.Context) error {
+		defer a.Close() // ahead of the resources
+		return a.briefly(ctx, fn)
+	})
 }
 
 func (c *command) status() error {
@@ -64,23 +67,42 @@ func (c *command) status() error {
 	if _, err := c.parse(flags, 0, 0); err != nil {
 		return err
 	}
-	return c.connect(false, func(ctx context.Context, a *App) (err error) {
-		var s state
-		if s.Instances, s.Shutdowns, err = history.Recent(ctx, a.postgres.Own, 10); err != nil {
-			return fmt.Errorf("cannot read Postgres: %w", err)
-		}
-		s.Backlog = a.backlog.Read(ctx)
-		if s.PostgresErr != nil {
-			return fmt.Errorf("cannot read Postgres: %w", s.PostgresErr)
-		}
-		if s.RedisErr != nil {
-			return fmt.Errorf("cannot read Redis: %w", s.RedisErr)
-		}
-		if *asJSON {
-			return json.NewEncoder(os.Stdout).Encode(s)
-		}
+	if err := devservers.Find(&c.cfg); err != nil {
+		return err
+	}
+	var s state
+	err := c.read(s.read)
+	switch {
+	case err != nil:
+		return err
+	case *asJSON:
+		return json.NewEncoder(os.Stdout).Encode(s)
+	default:
 		return s.print(os.Stdout)
-	})
+	}
+}
+
+// read calls fn without the program's setup and, if that fails, once more with
+// the program's resources up.
+func (c *command) read(fn func(context.Context, *App) error) error {
+	bare, err := c.buildBare()
+	if err != nil {
+		return err
+	}
+	readErr := bare.briefly(context.Background(), func(ctx context.Context) error { return fn(ctx, bare) })
+	bare.Close()
+	if readErr == nil {
+		return nil
+	}
+	a, err := c.build()
+	if err != nil {
+		return readErr
+	}
+	defer a.Close()
+	if len(a.resources) == 0 {
+		return readErr
+	}
+	return c.throughResources(a, func(ctx context.Context) error { return fn(ctx, a) })
 }
 
 type state struct {
@@ -89,7 +111,21 @@ type state struct {
 	Shutdowns []history.Instance `json:"shutdowns"`
 }
 
-func (s state) print(out io.Writer) error {
+func (s *state) read(ctx context.Context, a *App) (err error) {
+	if s.Instances, s.Shutdowns, err = history.Recent(ctx, a.postgres.Own, 10); err != nil {
+		return fmt.Errorf("cannot read Postgres: %w", err)
+	}
+	s.Backlog = a.backlog.Read(ctx)
+	if s.PostgresErr != nil {
+		return fmt.Errorf("cannot read Postgres: %w", s.PostgresErr)
+	}
+	if s.RedisErr != nil {
+		return fmt.Errorf("cannot read Redis: %w", s.RedisErr)
+	}
+	return nil
+}
+
+func (s *state) print(out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(cells ...any) {
 		for i, cell := range cells {
@@ -154,56 +190,27 @@ func (c *command) enqueue() error {
 	if queues := c.cfg.WorkerQueues; *name != "default" && queues[*name] == 0 {
 		return mistakef("unknown queue %q; the queues are %v", *name, queues.Names())
 	}
-	return c.connect(true, func(ctx context.Context, a *App) error {
-		if err := a.handlers.Check(taskType, payload); err != nil {
-			return mistake{err}
-		}
+	if err := devservers.Find(&c.cfg); err != nil {
+		return err
+	}
+	a, err := c.build()
+	if err != nil {
+		return err
+	}
+	defer a.Close()
+	if err := a.handlers.Check(taskType, payload); err != nil {
+		return mistake{err}
+	}
+	enqueue := func(ctx context.Context) error {
 		task, err := a.Queue.Enqueue(ctx, taskType, payload, asynq.Queue(*name))
 		if err == nil {
 			_, err = fmt.Println(task.ID)
 		}
 		return err
-	})
-}
-
-func (c *command) health() error {
-	addr := c.cfg.AdminAddr
-	if c.cfg.Runs("api") {
-		addr = c.cfg.Addr()
 	}
-	return c.connect(false, func(ctx context.Context, a *App) error {
-		if addr != "" {
-			if err := askReady(ctx, addr); err != nil {
-				return err
-			}
-		}
-		if err := a.postgres.Ping(ctx); err != nil {
-			return fmt.Errorf("the database is down: %w", err)
-		}
-		if err := a.redis.Ping(ctx); err != nil {
-			return fmt.Errorf("redis is down: %w", err)
-		}
-		_, err := fmt.Println("healthy")
-		return err
-	})
-}
-
-func askReady(ctx context.Context, addr string) error {
-	host, port, _ := net.SplitHostPort(addr) // config has checked it
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
+	// A failed enqueue may have been stored, so a ping finds the way.
+	if len(a.resources) > 0 && a.briefly(context.Background(), a.redis.Ping) != nil {
+		return c.throughResources(a, enqueue)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(host, port)+"/readyz", nil)
-	if err != nil {
-		return err
-	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request) // past any proxy
-	if err != nil {
-		return fmt.Errorf("the process does not answer: %w", err)
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("the process is not ready: /readyz says %s", response.Status)
-	}
-	return nil
+	return a.briefly(context.Background(), enqueue)
 }

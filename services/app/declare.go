@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/internal/migrate"
@@ -36,7 +37,11 @@ func (a *App) declare(setup Setup) error {
 func (a *App) seal() error {
 	a.sealed.Store(true)
 	a.handlers.Seal()
-	return errors.Join(a.check(), queue.CheckAsynq())
+	if err := errors.Join(a.check(), queue.CheckAsynq()); err != nil {
+		return err
+	}
+	a.fitResources()
+	return nil
 }
 
 func (a *App) mustBeDeclaring(method string) {
@@ -50,7 +55,8 @@ func (a *App) check() error {
 	a.migrator, migrationsErr = migrate.New(a.postgres, a.Migrations, a.Log)
 	a.scheduler, schedulesErr = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
 	a.Queue.ListQueues(a.Config.WorkerQueues.Names())
-	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr, a.checkServices(), a.checkListeners())
+	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr,
+		a.checkNames(), a.checkSelection(), a.checkListeners(), a.checkCommands())
 }
 
 // checkConfig holds a setting that setup changed to the rules for all settings,
@@ -80,17 +86,45 @@ func isUsedBeforeSetup(variable string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
 }
 
-func (a *App) checkServices() error {
+// checkNames holds all that is in the tree to one set of names, and the checks to
+// another, so that a check may have the name of what it checks.
+func (a *App) checkNames() error {
 	var mistakes []error
-	taken := slices.Clone(reserved)
-	for _, child := range a.services {
-		name := strings.ToLower(child.Name)
-		if name == "" || slices.Contains(taken, name) || strings.ContainsAny(name, ",/ ") || !hasService(child) {
+	need := func(ok bool, kind, name, what string) {
+		if !ok {
 			mistakes = append(mistakes, fmt.Errorf(
-				"service %q: it needs a Service, and a name of its own with no comma, slash or space", child.Name))
+				"%s %q: it needs %sa name of its own with no comma, slash or space", kind, name, what))
 		}
-		taken = append(taken, name)
 	}
+	inTree := nameSet(slices.Clone(reserved))
+	for _, child := range a.services {
+		need(inTree.claim(child.Name) && hasService(child), "service", child.Name, "a Service, and ")
+	}
+	for _, child := range a.resources {
+		need(inTree.claim(child.Name) && hasService(child), "resource", child.Name, "a Service, and ")
+	}
+	for _, name := range a.listenerNames() {
+		need(inTree.claim(name), "listener", name, "")
+	}
+	checks := nameSet{"database", "redis"}
+	for _, check := range a.checks {
+		need(checks.claim(check.Name) && check.Ask != nil, "check", check.Name, "a function, and ")
+	}
+	return errors.Join(mistakes...)
+}
+
+// A nameSet holds the names that are taken, in lower case.
+type nameSet []string
+
+// claim takes a name, and reports whether it was free and well formed.
+func (s *nameSet) claim(name string) bool {
+	free := !slices.Contains(*s, strings.ToLower(name))
+	*s = append(*s, strings.ToLower(name))
+	return free && name != "" && !strings.ContainsAny(name, ",/ ") && utf8.ValidString(name)
+}
+
+func (a *App) checkSelection() error {
+	var mistakes []error
 	known := a.selectable()
 	for _, name := range a.Config.Services {
 		if !slices.ContainsFunc(known, func(service string) bool { return strings.EqualFold(service, name) }) {

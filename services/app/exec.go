@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"time"
 
@@ -14,31 +15,6 @@ import (
 	"github.com/lastcall/lastcall/supervisor"
 	"github.com/lastcall/lastcall/supervisor/process"
 )
-
-// The commands that need servers, and start the private ones if no runner has.
-
-func (c *command) migrate() error {
-	return c.withServers(func() error {
-		a, err := c.build()
-		if err != nil {
-			return err
-		}
-		defer a.Close()
-		up := supervisor.Func(func(ctx context.Context, _ func()) error {
-			if err := a.postgres.Check(ctx); err != nil {
-				return err
-			}
-			return a.migrator.Up(ctx)
-		})
-		report := supervisor.Runner{Signals: c.signals}.Run(context.Background(), supervisor.Child{Name: "migrate", Service: up, MayFinish: true})
-		if report.Signal != nil {
-			return errors.New("interrupted; migrations may be pending")
-		} else if report.Err == nil {
-			c.log.Info("migrations are up to date")
-		}
-		return report.Err
-	})
-}
 
 func (c *command) exec() error {
 	args := c.args
@@ -88,27 +64,38 @@ func (c *command) relay(cmd *exec.Cmd) error {
 	}
 }
 
+// takeServers points the settings at the private servers, and returns those that
+// are this process's to start: none if they are configured, or a runner has them.
+func (c *command) takeServers() (servers children, release func(), err error) {
+	private, err := devservers.Open(&c.cfg, c.log)
+	if err == nil {
+		return private.Children(), sync.OnceFunc(private.Close), nil
+	}
+	if !errors.Is(err, devservers.ErrInUse) {
+		return nil, nil, err
+	}
+	for began := time.Now(); devservers.Find(&c.cfg) != nil; time.Sleep(50 * time.Millisecond) { // it may be starting
+		if time.Since(began) > 30*time.Second || len(c.signals) > 0 {
+			return nil, nil, err
+		}
+	}
+	return nil, func() {}, nil
+}
+
 // withServers keeps the private servers up while fn runs. Signals are fn's.
 func (c *command) withServers(fn func() error) error {
-	servers, err := devservers.Open(&c.cfg, c.log)
-	if errors.Is(err, devservers.ErrInUse) {
-		for began := time.Now(); devservers.Find(&c.cfg) != nil; time.Sleep(50 * time.Millisecond) { // it may be starting
-			if time.Since(began) > 30*time.Second || len(c.signals) > 0 {
-				return err
-			}
-		}
-		return fn()
-	} else if err != nil {
+	servers, release, err := c.takeServers()
+	if err != nil {
 		return err
 	}
-	defer servers.Close()
-	if len(servers.Children()) == 0 {
+	defer release()
+	if len(servers) == 0 {
 		return fn()
 	}
 
 	ctx, stop := context.WithCancel(context.Background())
 	up, down := make(chan struct{}), make(chan error, 1)
-	go func() { down <- supervisor.Group(servers.Children()...).Run(ctx, func() { close(up) }) }()
+	go func() { down <- supervisor.Group(servers...).Run(ctx, func() { close(up) }) }()
 	select {
 	case <-up:
 		err = fn()

@@ -8,36 +8,16 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/google/uuid"
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/logging"
-	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/supervisor"
 )
-
-const usage = `Usage: NAME [COMMAND]
-
-Commands:
-  run                      run the services in SERVICES until a signal (the default)
-  migrate                  apply the pending migrations
-  status [--json]          show instances, queues and the last shutdowns
-  enqueue [--queue Q] TYPE [JSON]
-                           enqueue a task, and print its ID
-  health                   exit 0 if this machine's process is ready and its servers answer
-  exec -- COMMAND [ARG...] run a command with the private servers in its environment
-  config                   print the settings in force, with secrets masked
-  version                  print the version
-  help                     print this
-
-Settings come from the environment, then from .env. With none, NAME starts a
-private Postgres and Redis, and keeps their data in .lastcall.
-
-Exit status: 0 done or stopped by a signal, 1 failed, 2 bad settings or usage.
-`
 
 // version is set by the linker, as in the Makefile.
 var version string
@@ -58,10 +38,13 @@ func (m mistake) Unwrap() error { return m.error }
 
 func mistakef(format string, args ...any) error { return mistake{fmt.Errorf(format, args...)} }
 
-// An exitCode ends a command that has said all there is to say.
-type exitCode int
+// An ExitCode, as a command's error, is the code that the program exits with. By
+// itself it prints nothing; an error that wraps it is printed.
+type ExitCode int
 
-func (c exitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
+func (c ExitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
+
+type exitCode = ExitCode
 
 // A command is one invocation of the program.
 type command struct {
@@ -83,11 +66,12 @@ func Main(setup Setup) int {
 		name, args = args[0], args[1:]
 	}
 	err := (&command{setup: setup, args: args, signals: signals}).dispatch(name)
-	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+	if code, bare := err.(ExitCode); bare || err == nil { //nolint:errorlint // a wrapper has more to say
 		return int(code)
 	}
-	for line := range strings.Lines(err.Error()) {
-		fmt.Fprintf(os.Stderr, "%s: %s\n", programName(), strings.TrimSuffix(line, "\n"))
+	printError(err)
+	if code, _ := errors.AsType[ExitCode](err); code != 0 {
+		return int(code)
 	}
 	if _, ok := errors.AsType[mistake](err); ok {
 		return 2
@@ -95,40 +79,81 @@ func Main(setup Setup) int {
 	return 1
 }
 
+func printError(err error) {
+	for line := range strings.Lines(err.Error()) {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", programName(), strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// A builtin is a command that every program has.
+type builtin struct {
+	name      string
+	run       func(*command) error
+	takesArgs bool
+	log       *os.File // where the log goes; with none, run begins with no settings either
+}
+
+func builtins() []builtin {
+	return []builtin{
+		{name: "run", run: (*command).run, log: os.Stdout},
+		{name: "supervise", run: (*command).supervise, log: os.Stdout},
+		{name: "dev", run: (*command).dev, log: os.Stdout, takesArgs: true},
+		{name: "reload", run: (*command).reload, log: os.Stderr},
+		{name: "status", run: (*command).status, log: os.Stderr, takesArgs: true},
+		{name: "enqueue", run: (*command).enqueue, log: os.Stderr, takesArgs: true},
+		{name: "health", run: (*command).health, log: os.Stderr},
+		{name: "exec", run: (*command).exec, log: os.Stderr, takesArgs: true},
+		{name: "config", run: (*command).config, log: os.Stderr},
+		{name: "migrate", run: (*command).migrate, takesArgs: true},
+		{name: "version", run: (*command).version, takesArgs: true},
+		{name: "help", run: (*command).help, takesArgs: true},
+	}
+}
+
 func (c *command) dispatch(name string) error {
-	run, known := map[string]func() error{
-		"run": c.run, "migrate": c.migrate, "status": c.status, "enqueue": c.enqueue, "health": c.health, "exec": c.exec,
-		"config": c.config, "supervise": c.supervise, "reload": c.reload, "dev": c.dev,
-	}[name]
 	switch {
-	case isHelp(name) || known && len(c.args) > 0 && c.args[0] != "help" && isHelp(c.args[0]):
-		_, err := fmt.Print(strings.ReplaceAll(usage, "NAME", programName()))
-		return err
-	case name == "version" || name == "--version":
-		_, err := fmt.Println(programName(), programVersion())
-		return err
-	case !known:
-		return mistakef("unknown command %q; see `%s help`", name, programName())
-	case len(c.args) > 0 && name != "status" && name != "enqueue" && name != "exec":
+	case isHelp(name):
+		return c.help()
+	case name == "--version":
+		return c.version()
+	}
+	all := builtins()
+	i := slices.IndexFunc(all, func(b builtin) bool { return b.name == name })
+	if i < 0 {
+		return c.own(name)
+	}
+	b := all[i]
+	switch {
+	case len(c.args) > 0 && isHelp(c.args[0]):
+		return c.help()
+	case len(c.args) > 0 && !b.takesArgs:
 		return mistakef("%s takes no arguments; settings come from the environment", name)
+	case b.log == nil:
+		return b.run(c)
 	case name == "exec":
 		_ = os.Setenv("APP_ENV", config.Development) // a valid name and value
 	}
-
-	var err error
-	if c.cfg, err = config.Load(); err != nil {
-		return mistake{errors.Join(err, checkServers(c.cfg))}
+	stopLog, err := c.load(b.log)
+	if err != nil {
+		return err
 	}
-	out := os.Stderr // stdout is the command's
-	if name == "run" || name == "supervise" || name == "dev" {
-		out = os.Stdout
+	defer stopLog()
+	return b.run(c)
+}
+
+// load reads the settings, and starts the log.
+func (c *command) load(out *os.File) (stopLog func(), err error) {
+	if c.cfg, err = config.Load(); err != nil {
+		return nil, mistake{errors.Join(err, checkServers(c.cfg))}
 	}
 	c.log, c.output = logging.New(out, c.cfg.LogFormat, c.cfg.LogLevel)
-	defer c.output.Close()
-	defer hurryOnSignal(c.output)()
 	logging.SetDefault(c.log)
 	redis.LogTo(c.log)
-	return run()
+	stopHurrying := hurryOnSignal(c.output)
+	return func() {
+		stopHurrying()
+		c.output.Close()
+	}, nil
 }
 
 // hurryOnSignal listens for itself, as the code that would tell it of a signal
@@ -147,22 +172,25 @@ func hurryOnSignal(output *logging.Output) (stop func()) {
 	return func() { close(stopped) }
 }
 
-func isHelp(arg string) bool {
-	return arg == "help" || arg == "-h" || arg == "--help" || arg == "-help"
+func (c *command) version() error {
+	_, err := fmt.Println(programName(), programVersion())
+	return err
 }
 
 // config checks all that run would, and connects to nothing.
 func (c *command) config() error {
-	shown := c.cfg
+	given := c.cfg
 	c.cfg = withSomeServers(c.cfg)
 	a, err := c.build()
 	if err != nil {
 		return err
 	}
-	a.Close()
-	if err := queue.CheckAsynq(); err != nil {
+	defer a.Close()
+	if err := a.seal(); err != nil {
 		return err
 	}
+	shown := a.Config
+	shown.DatabaseURL, shown.RedisURL = given.DatabaseURL, given.RedisURL
 	_, err = fmt.Print(shown)
 	return err
 }

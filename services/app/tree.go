@@ -15,14 +15,17 @@ import (
 // tree is the process. It starts from the top, and stops from the bottom.
 func (a *App) tree(launch Launch, w *watcher) *supervisor.Supervisor {
 	p := a.newParts(launch, w)
+	recorder := p.recorder()
 	return supervisor.Sequence(slices.Concat(
 		group(launch.servers), // development only: postgres-server, redis-server
+		p.finalReport(recorder),
+		p.followedResources(), // one may be the way to a server
 		quick("database", a.postgres),
 		quick("redis", a.redis),
 		p.migrations(),
-		quick("history", p.recorder()), // stores the report of all that follows
-		p.admin(),                      // answers during the drain
-		quick("jobs", p.upkeep()),      // warns of unserved queues, and deletes old jobs
+		quick("history", recorder), // stores the report of all that follows
+		p.admin(),                  // answers during the drain
+		quick("jobs", p.upkeep()),  // warns of unserved queues, and deletes old jobs
 		group(p.servers(), p.worker(), p.own()),
 	)...)
 }
@@ -55,12 +58,12 @@ func (a *App) newParts(launch Launch, w *watcher) parts {
 	p := parts{
 		App: a, launch: launch, watcher: w,
 		probes: &probes.Probes{
-			Ready: w.ready.Load, Database: a.postgres.Ping, Redis: a.redis.Ping, Backlog: a.backlog,
-			Timeout: a.Config.HealthCheckTimeout,
+			Ready: w.ready.Load, Checks: a.checks, Backlog: a.backlog, Timeout: a.Config.HealthCheckTimeout,
+			Servers: []*probes.Check{{Name: "database", Ask: a.postgres.Ping}, {Name: "redis", Ask: a.redis.Ping}},
 		},
 	}
 	if a.Config.AdminAddr != "" || launch.Admin != nil {
-		p.metrics = admin.NewMetrics(a.postgres, a.redis)
+		p.metrics = admin.NewMetrics(a.postgres, a.redis, p.probes.RunChecks)
 		if launch.output != nil {
 			p.metrics.CountDroppedLines(launch.output)
 		}
@@ -68,10 +71,10 @@ func (a *App) newParts(launch Launch, w *watcher) parts {
 	return p
 }
 
-func (p parts) migrations() children {
-	run := p.migrator.Check
-	if p.Config.MigrateOnStart {
-		run = p.migrator.Up
+func (a *App) migrations() children {
+	run := a.migrator.Check
+	if a.Config.MigrateOnStart {
+		run = a.migrator.Up
 	}
 	service := supervisor.Func(func(ctx context.Context, _ func()) error { return run(ctx) })
 	return children{{Name: "migrations", Service: service, MayFinish: true, StopTimeout: time.Second}}
@@ -87,18 +90,23 @@ func (p parts) upkeep() *backlog.Upkeep {
 
 // own is the services that the program added.
 func (p parts) own() (selected children) {
+	closing := p.closingTime() // of the resources, which must fit in after them
 	for _, child := range p.services {
 		if !p.Config.Runs(child.Name) {
 			p.Log.Info("service not selected by SERVICES", "service", child.Name)
 			continue
 		}
-		timeout := supervisor.DefaultStopTimeout
-		if nested, ok := child.Service.(*supervisor.Supervisor); ok {
-			timeout = nested.Budget()
-		}
-		child.StopTimeout = p.Config.Fit(cmp.Or(child.StopTimeout, timeout))
+		child.StopTimeout = p.Config.Fit(stopTimeout(child, supervisor.DefaultStopTimeout)+closing) - closing
 		p.watcher.follow(child.Name, drainer{timeout: child.StopTimeout})
 		selected = append(selected, child)
 	}
 	return selected
+}
+
+// stopTimeout is the child's own, or else that of its children, or the fallback.
+func stopTimeout(child supervisor.Child, fallback time.Duration) time.Duration {
+	if nested, ok := child.Service.(*supervisor.Supervisor); ok && nested != nil {
+		fallback = nested.Budget()
+	}
+	return cmp.Or(child.StopTimeout, fallback)
 }

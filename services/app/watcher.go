@@ -29,15 +29,16 @@ type watcher struct {
 	launch Launch
 	ready  atomic.Bool
 
-	mu       sync.Mutex
-	drainers map[string]drainer // by name
-	tree     []supervisor.Status
-	index    map[string]int
-	served   bool // it has been ready, so its drains are worth keeping
-	stopping time.Time
-	hurried  bool // by a second interrupt
-	cause    string
-	ticker   *time.Timer
+	mu        sync.Mutex
+	drainers  map[string]drainer // by name
+	resources []string           // the drainers that stop in turn, after the others
+	tree      []supervisor.Status
+	index     map[string]int
+	served    bool // it has been ready, so its drains are worth keeping
+	stopping  time.Time
+	hurried   bool // by a second interrupt
+	cause     string
+	ticker    *time.Timer
 }
 
 // A drainer is a service whose drain can take time.
@@ -61,6 +62,23 @@ func (w *watcher) follow(name string, d drainer) {
 	w.drainers[name] = d
 }
 
+func (w *watcher) followResource(name string, timeout time.Duration) {
+	w.follow(name, drainer{timeout: timeout})
+	w.resources = append(w.resources, name)
+}
+
+// logEvent tells of the events that matter in a command as in a run.
+func logEvent(log *slog.Logger, e supervisor.Event) {
+	switch {
+	case e.Hurry:
+		log.Warn("second interrupt: cutting the drain short")
+	case e.Signal != nil:
+		log.Info("shutdown signal received", "signal", e.Signal.String())
+	case e.State == supervisor.Restarting:
+		log.Warn("service failed; restarting it", "service", nameOf(e.Status), "error", e.Err)
+	}
+}
+
 func nameOf(s supervisor.Status) string { return strings.TrimPrefix(s.Path, "app/") }
 
 func (w *watcher) observe(e supervisor.Event) {
@@ -70,13 +88,12 @@ func (w *watcher) observe(e supervisor.Event) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	logEvent(w.log, e)
 	switch {
 	case e.Hurry:
 		w.hurried = true
-		w.log.Warn("second interrupt: cutting the drain short")
 		return
 	case e.Signal != nil:
-		w.log.Info("shutdown signal received", "signal", e.Signal.String())
 		w.beginStopping("signal: " + e.Signal.String())
 		return
 	}
@@ -91,9 +108,7 @@ func (w *watcher) observe(e supervisor.Event) {
 		w.beginServing()
 	case e.Path == "app" && e.State == supervisor.Draining:
 		w.beginStopping("")
-	case e.State == supervisor.Restarting:
-		w.log.Warn("service failed; restarting it", "service", nameOf(e.Status), "error", e.Err)
-	case e.Err != nil && !e.Supervisor:
+	case fatal && !e.Supervisor:
 		w.log.Error("service failed", "service", nameOf(e.Status), "error", e.Err)
 		if w.cause == "" {
 			first, _, _ := strings.Cut(e.Err.Error(), "\n")
@@ -106,17 +121,24 @@ func (w *watcher) observe(e supervisor.Event) {
 
 // worstCase is the longest that a shutdown can take.
 func (w *watcher) worstCase() time.Duration {
-	var longest time.Duration
-	for _, d := range w.drainers {
-		longest = max(longest, d.delay+d.timeout)
+	var longest, closing time.Duration
+	for name, d := range w.drainers {
+		if slices.Contains(w.resources, name) {
+			closing += d.timeout
+		} else {
+			longest = max(longest, d.delay+d.timeout)
+		}
 	}
-	return longest + closingUp
+	return longest + closing + closingUp
 }
 
 func (w *watcher) beginServing() {
 	w.served = true
 	w.ready.Store(true)
 	w.log.Info("ready", "version", programVersion(), "worst_case_drain", w.worstCase().String())
+	if w.launch.serving != nil {
+		w.launch.serving(w.worstCase())
+	}
 	if w.launch.Ready != nil {
 		w.launch.Ready()
 	}

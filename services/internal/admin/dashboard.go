@@ -16,6 +16,7 @@ import (
 
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/history"
+	"github.com/lastcall/lastcall/services/internal/probes"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
@@ -65,6 +66,7 @@ type view struct {
 	Name, Version string
 	Tree          []supervisor.Status
 	Schedules     []scheduler.Upcoming
+	Checks        []probes.Result
 
 	RedisErr error
 	Backlog  backlog.Backlog
@@ -79,15 +81,16 @@ func (s *Server) look(ctx context.Context) view {
 	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
 	defer cancel()
 	v := view{Name: s.Name, Version: s.Version, Tree: s.Tree(), Schedules: s.Schedules()}
-	var both sync.WaitGroup
-	both.Go(func() {
+	var all sync.WaitGroup
+	all.Go(func() {
 		v.Archived, v.RedisErr = s.Queue.LastArchived(ctx, rows)
 	})
-	both.Go(func() { v.Backlog = s.Backlog.Read(ctx) })
+	all.Go(func() { v.Checks = s.Probes.RunChecks() })
+	all.Go(func() { v.Backlog = s.Backlog.Read(ctx) })
 	if v.Running, v.Ended, v.DatabaseErr = history.Recent(ctx, s.DB, rows); v.DatabaseErr == nil {
 		v.Failed, v.DatabaseErr = s.Jobs.List(ctx, jobs.Filter{Status: jobs.Failed, Limit: rows})
 	}
-	both.Wait()
+	all.Wait()
 	return v
 }
 

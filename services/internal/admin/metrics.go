@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/history"
+	"github.com/lastcall/lastcall/services/internal/probes"
 )
 
 // Metrics counts what the API and the worker do. /metrics also has all that is
@@ -24,12 +25,13 @@ type Metrics struct {
 	requests, tasks         *prometheus.HistogramVec
 	redis                   redis.Client
 	pingDatabase, pingRedis func(context.Context) error
+	runChecks               func() []probes.Result
 }
 
-// NewMetrics returns the metrics of a process with these pools.
-func NewMetrics(pg *postgres.Pool, rdb *redis.Pool) *Metrics {
+// NewMetrics returns the metrics of a process with these pools and checks.
+func NewMetrics(pg *postgres.Pool, rdb *redis.Pool, runChecks func() []probes.Result) *Metrics {
 	m := &Metrics{
-		registry: prometheus.NewRegistry(), redis: rdb.App, pingDatabase: pg.Ping, pingRedis: rdb.Ping,
+		registry: prometheus.NewRegistry(), redis: rdb.App, pingDatabase: pg.Ping, pingRedis: rdb.Ping, runChecks: runChecks,
 		requests: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "lastcall_request_duration_seconds", Help: "HTTP requests, by route template.",
 			Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 10},
@@ -113,8 +115,15 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	var all sync.WaitGroup
 	all.Go(func() { up("redis", c.pingRedis(ctx)) })
 	all.Go(func() { c.queues(ctx, put) })
+	all.Go(func() { c.checks(put) })
 	up("database", errors.Join(c.drains(ctx, put), c.pingDatabase(ctx)))
 	all.Wait()
+}
+
+func (c collector) checks(put sink) {
+	for _, result := range c.runChecks() {
+		put(gauge, "check_up", "Whether a check of the program's passed.", oneIf(result.Err == nil), "check", result.Name)
+	}
 }
 
 // queues leaves out what it cannot know while a server is away.

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -100,6 +101,8 @@ type Recorder struct {
 	Services pq.StringArray
 	Report   func() Shutdown
 	Log      *slog.Logger
+
+	storedAs atomic.Pointer[string] // the ID of the row, once it has a report
 }
 
 // Run implements the supervisor's Service.
@@ -132,6 +135,24 @@ func (r *Recorder) Run(ctx context.Context, ready func()) error {
 	}
 	if err != nil {
 		r.Log.Warn("the shutdown report was not stored", "error", err)
+	} else {
+		r.storedAs.Store(&id)
 	}
 	return nil
+}
+
+// Amend replaces the report that Run stored, if it did, with the one as of now.
+func (r *Recorder) Amend(ctx context.Context, db *sqlx.DB) error {
+	id := r.storedAs.Load()
+	if id == nil {
+		return nil
+	}
+	report, err := json.Marshal(r.Report())
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeWithin)
+	defer cancel()
+	_, err = db.ExecContext(ctx, "UPDATE lastcall_instances SET shutdown = $2::text::json WHERE id = $1", *id, string(report))
+	return err
 }

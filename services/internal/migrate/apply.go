@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -17,20 +16,27 @@ import (
 	"github.com/lastcall/lastcall/infra/postgres"
 )
 
+type direction string
+
+const (
+	up   direction = "applied"
+	down direction = "undone"
+)
+
 // apply runs one migration and records it. Its error names the file.
-func (m *Migrator) apply(ctx context.Context, s *set, source *goose.Source, held *lock) error {
-	name := cmp.Or(source.Path, fmt.Sprint("migration ", source.Version))
+func (m *Migrator) apply(ctx context.Context, s *set, source *goose.Source, way direction, held *lock) error {
+	name := Migration{Version: source.Version, source: source}.String()
 	began := time.Now()
-	err := m.run(ctx, s, source, held)
+	err := m.run(ctx, s, source, way, held)
 	if partial, ok := errors.AsType[*goose.PartialError](err); ok {
 		err = partial.Err
 	}
 	if err == nil {
-		err = m.checkRecorded(ctx, s, source)
+		err = m.checkRecorded(ctx, s, source, way)
 	}
 	switch {
 	case err == nil:
-		m.log.Info("migration applied", "file", name, "duration", time.Since(began))
+		m.log.Info("migration "+string(way), "file", name, "duration", time.Since(began))
 		return nil
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)
@@ -41,10 +47,10 @@ func (m *Migrator) apply(ctx context.Context, s *set, source *goose.Source, held
 	return fmt.Errorf("%s: %w", name, err)
 }
 
-func (m *Migrator) run(ctx context.Context, s *set, source *goose.Source, held *lock) error {
+func (m *Migrator) run(ctx context.Context, s *set, source *goose.Source, way direction, held *lock) error {
 	defer closeIdle(m.pool.Migrations) // the next migration starts on a new connection
 
-	indexes, err := readIndexes(s.files, source)
+	indexes, err := readIndexes(s.files, source, way)
 	if err != nil {
 		return err
 	}
@@ -71,14 +77,15 @@ func (m *Migrator) run(ctx context.Context, s *set, source *goose.Source, held *
 	if err != nil {
 		return err
 	}
-	_, err = provider.ApplyVersion(ctx, source.Version, true)
+	_, err = provider.ApplyVersion(ctx, source.Version, way == up)
 	return err
 }
 
 // checkRecorded looks from another connection, which sees only what is committed.
-func (m *Migrator) checkRecorded(ctx context.Context, s *set, source *goose.Source) error {
+func (m *Migrator) checkRecorded(ctx context.Context, s *set, source *goose.Source, way direction) error {
 	pending, err := s.pending(ctx, m.pool.Own)
-	if err == nil && slices.Contains(pending, source) {
+	isPending := slices.Contains(pending, source)
+	if err == nil && isPending == (way == up) {
 		return errors.New("it ran, but was not committed; end each BEGIN in it with a COMMIT")
 	}
 	return err

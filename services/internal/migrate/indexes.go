@@ -49,7 +49,7 @@ type namedIndex struct {
 	Schemas []string `json:"schemas"` // in which to look for the table; none means the connection's path
 }
 
-func readIndexes(files fs.FS, source *goose.Source) (indexes, error) {
+func readIndexes(files fs.FS, source *goose.Source, way direction) (indexes, error) {
 	if source.Type != goose.TypeSQL {
 		return indexes{unknown: true}, nil
 	}
@@ -58,6 +58,9 @@ func readIndexes(files fs.FS, source *goose.Source) (indexes, error) {
 		return indexes{}, err
 	}
 	text := downSection.ReplaceAllString(string(content), "")
+	if way == down {
+		text = downSection.FindString(string(content))
+	}
 	text = comments.ReplaceAllString(text, "$1 ")
 
 	var found indexes

@@ -67,7 +67,11 @@ func (m *Migrator) up(ctx context.Context, s *set) error {
 			return err
 		}
 		for _, source := range pending {
-			if err := m.apply(ctx, s, source, held); err != nil {
+			if s.isUnwritten(source) {
+				m.log.Warn("a migration is not written yet, and stays pending", "file", source.Path)
+				continue
+			}
+			if err := m.apply(ctx, s, source, up, held); err != nil {
 				return err
 			}
 		}

@@ -45,19 +45,10 @@ func innermost(files fs.FS) fs.FS {
 }
 
 // pending includes a number lower than one that is applied, as branches merge
-// in any order. It only reads: goose's own check creates the version table,
-// which fails when several processes do it at once.
+// in any order.
 func (s *set) pending(ctx context.Context, db *sqlx.DB) ([]*goose.Source, error) {
-	table, err := s.findTable(ctx, db)
-	if err != nil || table == "" {
-		return s.sources, err
-	}
-	var applied []int64
-	if err := db.SelectContext(ctx, &applied, "SELECT version_id FROM "+table+" WHERE is_applied"); err != nil {
-		return nil, err
-	}
-	isApplied := func(source *goose.Source) bool { return slices.Contains(applied, source.Version) }
-	return slices.DeleteFunc(slices.Clone(s.sources), isApplied), nil
+	applied, err := s.applied(ctx, db)
+	return s.without(applied), err
 }
 
 // findTable returns the version table's name with its schema, or "" if there is
@@ -116,4 +107,11 @@ func (v versionTable) Insert(ctx context.Context, db database.DBTxConn, request 
 		}
 	}
 	return v.Store.Insert(ctx, db, request)
+}
+
+func (v versionTable) Delete(ctx context.Context, db database.DBTxConn, version int64) error {
+	if err := v.beforeRecording(ctx, db); err != nil {
+		return err
+	}
+	return v.Store.Delete(ctx, db, version)
 }

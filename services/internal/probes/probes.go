@@ -4,10 +4,8 @@ package probes
 import (
 	"context"
 	"net/http"
-	"sync"
+	"slices"
 	"time"
-
-	"golang.org/x/sync/singleflight"
 
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/internal/backlog"
@@ -15,12 +13,13 @@ import (
 
 // Probes are the handlers. Callers that ask at the same time share one check.
 type Probes struct {
-	Ready           func() bool
-	Database, Redis func(context.Context) error
-	Backlog         *backlog.Reader
-	Timeout         time.Duration
+	Ready   func() bool
+	Servers []*Check // database and redis
+	Checks  []*Check // the program's
+	Backlog *backlog.Reader
+	Timeout time.Duration
 
-	checks singleflight.Group
+	backlog flight[backlog.Backlog]
 }
 
 // Livez says that the process serves HTTP. It touches no dependency.
@@ -28,48 +27,53 @@ func (p *Probes) Livez(w http.ResponseWriter, _ *http.Request) {
 	api.JSON(w, http.StatusOK, map[string]string{"status": "alive"})
 }
 
-// Readyz says whether the process wants traffic.
-func (p *Probes) Readyz(w http.ResponseWriter, _ *http.Request) {
+// Readiness is the answer of /readyz?checks.
+type Readiness struct {
+	Status string            `json:"status"`
+	Checks map[string]string `json:"checks"`
+}
+
+// Readyz says whether the process wants traffic. The program's checks count only
+// if the query says "checks", as that of the health command does.
+func (p *Probes) Readyz(w http.ResponseWriter, r *http.Request) {
 	if !p.Ready() {
 		api.Error(w, http.StatusServiceUnavailable, "not ready")
 		return
 	}
-	api.JSON(w, http.StatusOK, map[string]string{"status": "ready"})
+	if !r.URL.Query().Has("checks") {
+		api.JSON(w, http.StatusOK, map[string]string{"status": "ready"})
+		return
+	}
+	checks, allUp := states(p.RunChecks())
+	if allUp {
+		api.JSON(w, http.StatusOK, Readiness{"ready", checks})
+	} else {
+		api.JSON(w, http.StatusServiceUnavailable, Readiness{"not ready", checks})
+	}
 }
 
-// Health checks the two servers side by side.
+// RunChecks runs the program's checks.
+func (p *Probes) RunChecks() []Result { return Run(p.Checks, p.Timeout) }
+
+// Health runs the checks of the two servers and of the program side by side.
 func (p *Probes) Health(w http.ResponseWriter, _ *http.Request) {
-	var body struct {
-		Status struct {
-			Database string `json:"database"`
-			Redis    string `json:"redis"`
-		} `json:"status"`
-		Checked  time.Time `json:"checked"`
-		Duration int64     `json:"duration"`
-	}
 	began := time.Now()
-	var both sync.WaitGroup
-	both.Go(func() { body.Status.Redis = p.check("redis", p.Redis) })
-	body.Status.Database = p.check("database", p.Database)
-	both.Wait()
-	body.Checked, body.Duration = began.UTC(), time.Since(began).Milliseconds()
-	if body.Status.Database == "up" && body.Status.Redis == "up" {
+	status, allUp := states(Run(slices.Concat(p.Servers, p.Checks), p.Timeout))
+	body := struct {
+		Status   map[string]string `json:"status"`
+		Checked  time.Time         `json:"checked"`
+		Duration int64             `json:"duration"`
+	}{status, began.UTC(), time.Since(began).Milliseconds()}
+	if allUp {
 		api.JSON(w, http.StatusOK, body)
 	} else {
 		api.JSON(w, http.StatusServiceUnavailable, body)
 	}
 }
 
-func (p *Probes) check(name string, ping func(context.Context) error) string {
-	if _, ok := shared(p, name, func(ctx context.Context) (struct{}, error) { return struct{}{}, ping(ctx) }); ok {
-		return "up"
-	}
-	return "down"
-}
-
 // WorkerStatus shows the queues and the number of live workers.
 func (p *Probes) WorkerStatus(w http.ResponseWriter, _ *http.Request) {
-	all, ok := shared(p, "backlog", func(ctx context.Context) (backlog.Backlog, error) {
+	all, err := p.backlog.do(p.Timeout, func(ctx context.Context) (backlog.Backlog, error) {
 		ctx, cancel := context.WithTimeout(ctx, p.Timeout*3/4) // so that a frozen Postgres leaves the tasks' part
 		defer cancel()
 		all := p.Backlog.Read(ctx)
@@ -86,29 +90,11 @@ func (p *Probes) WorkerStatus(w http.ResponseWriter, _ *http.Request) {
 		body.Queues = append(body.Queues, q.Name)
 		body.Counts[q.Name] = q
 	}
-	if !ok {
+	if err != nil {
 		body.Scheduler, body.Error = "disconnected", "the queue is unavailable"
 		w.Header().Set("Retry-After", "1")
 		api.JSON(w, http.StatusServiceUnavailable, body)
 		return
 	}
 	api.JSON(w, http.StatusOK, body)
-}
-
-// shared gives up just short of the timeout, so that the answer is within it.
-func shared[T any](p *Probes, name string, call func(context.Context) (T, error)) (value T, ok bool) {
-	limit := p.Timeout - p.Timeout/20
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case result := <-p.checks.DoChan(name, func() (any, error) {
-		ctx, cancel := context.WithTimeout(context.Background(), limit)
-		defer cancel()
-		return call(ctx)
-	}):
-		value, _ = result.Val.(T)
-		return value, result.Err == nil
-	case <-timer.C:
-		return value, false
-	}
 }
