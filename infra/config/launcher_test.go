@@ -70,3 +70,26 @@ func TestADevelopmentContainerIsNoDeployment(t *testing.T) {
 		t.Error(cfg.Env, err)
 	}
 }
+
+func TestReservingTimeAfterTheDrains(t *testing.T) {
+	const kubernetes = "KUBERNETES_SERVICE_HOST=k "
+	// What is granted of 10 s, then as above.
+	for vars, want := range map[string]string{
+		"":                         "10s 0s 30s 0s 10s",
+		"SHUTDOWN_GRACE_PERIOD=1m": "10s 1m0s 30s 0s 10s",
+		kubernetes:                 "10s 30s 18s 5s 10s",
+		"container=docker":         "4s 10s 4s 0s 4s",
+
+		"container=docker WORKER_SHUTDOWN_TIMEOUT=1s API_SHUTDOWN_TIMEOUT=2s": "6s 10s 1s 0s 2s",
+		kubernetes + "WORKER_SHUTDOWN_TIMEOUT=2m":                             "10s 2m12s 2m0s 5s 10s",
+		kubernetes + "API_SHUTDOWN_TIMEOUT=1m":                                "10s 1m17s 18s 5s 1m0s",
+		"DYNO=web.1 WORKER_SHUTDOWN_TIMEOUT=1m":                               "10s 30s 18s 0s 10s",
+	} {
+		cfg, err := load(t, servers, strings.Fields(vars)...)
+		granted := cfg.Reserve(10*time.Second, cfg)
+		got := fmt.Sprint(granted, cfg.ShutdownGracePeriod, cfg.WorkerShutdownTimeout, cfg.ShutdownDelay, cfg.APIShutdownTimeout)
+		if err != nil || got != want {
+			t.Errorf("%s: %s (%v), want %s", vars, got, err, want)
+		}
+	}
+}

@@ -77,6 +77,9 @@ func setup(a *app.App) error {
 	})
 	forTheDrill(a)
 	forTheLog(a)
+	if os.Getenv("PARTS") != "" {
+		return withParts(a)
+	}
 	return nil
 }
 

@@ -85,7 +85,7 @@ func (s *Server) look(ctx context.Context) view {
 	all.Go(func() {
 		v.Archived, v.RedisErr = s.Queue.LastArchived(ctx, rows)
 	})
-	all.Go(func() { v.Checks = s.Probes.RunChecks() })
+	all.Go(func() { v.Checks = s.Metrics.runChecks() })
 	all.Go(func() { v.Backlog = s.Backlog.Read(ctx) })
 	if v.Running, v.Ended, v.DatabaseErr = history.Recent(ctx, s.DB, rows); v.DatabaseErr == nil {
 		v.Failed, v.DatabaseErr = s.Jobs.List(ctx, jobs.Filter{Status: jobs.Failed, Limit: rows})

@@ -1,0 +1,5 @@
+-- +goose Up
+CREATE TABLE users (name text);
+
+-- +goose Down
+DROP TABLE users;

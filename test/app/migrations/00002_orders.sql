@@ -1,0 +1,5 @@
+-- +goose Up
+CREATE TABLE orders ();
+
+-- +goose Down
+DROP TABLE orders;
