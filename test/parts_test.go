@@ -50,7 +50,7 @@ func TestASidecarOutlastsTheDrainThatCtrlCBegins(t *testing.T) {
 	has(t, s.run("enqueue", "worker:ping", `{"duration":"1s"}`), "exit 0", "!client closed")
 
 	family := p.Await("task began").Descendants()
-	rig.Must(t, syscall.Kill(-p.Process.Pid, syscall.SIGINT)) // as a terminal does
+	rig.Must(t, syscall.Kill(-p.Process.Process.Pid, syscall.SIGINT)) // as a terminal does
 	equal(t, "exit code", p.Exit(), 0)
 	has(t, p.Log(), "task completed", "database closed", "sidecar got SIGTERM", "client closed", "shutdown complete",
 		`client="stopped in`, `proxy="stopped in`, "!SIGINT")

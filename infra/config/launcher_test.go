@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 )
 
 // imageVariables returns what the Dockerfile's ENV sets.
@@ -73,6 +74,7 @@ func TestADevelopmentContainerIsNoDeployment(t *testing.T) {
 
 func TestReservingTimeAfterTheDrains(t *testing.T) {
 	const kubernetes = "KUBERNETES_SERVICE_HOST=k "
+	defer replaceEnvironment(os.Environ())
 	// What is granted of 10 s, then as above.
 	for vars, want := range map[string]string{
 		"":                         "10s 0s 30s 0s 10s",
@@ -86,6 +88,7 @@ func TestReservingTimeAfterTheDrains(t *testing.T) {
 		"DYNO=web.1 WORKER_SHUTDOWN_TIMEOUT=1m":                               "10s 30s 18s 0s 10s",
 	} {
 		cfg, err := load(t, servers, strings.Fields(vars)...)
+		replaceEnvironment(strings.Fields(vars))
 		granted := cfg.Reserve(10*time.Second, cfg)
 		got := fmt.Sprint(granted, cfg.ShutdownGracePeriod, cfg.WorkerShutdownTimeout, cfg.ShutdownDelay, cfg.APIShutdownTimeout)
 		if err != nil || got != want {

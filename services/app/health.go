@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -39,10 +38,10 @@ func (c *command) health() error {
 	}
 	defer a.Close()
 
-	checked := false
-	err = a.briefly(context.Background(), func(ctx context.Context) (err error) {
+	ctx := context.Background()
+	err = a.briefly(ctx, func(ctx context.Context) error {
 		if addr != "" {
-			if checked, err = askReady(ctx, addr); err != nil {
+			if err := askReady(ctx, addr); err != nil {
 				return err
 			}
 		}
@@ -54,7 +53,15 @@ func (c *command) health() error {
 		}
 		return nil
 	})
-	if err == nil && !checked {
+	if err != nil {
+		return err
+	}
+
+	err = errNoHealthPage
+	if addr != "" {
+		err = a.briefly(ctx, func(ctx context.Context) error { return askChecks(ctx, addr) })
+	}
+	if errors.Is(err, errNoHealthPage) {
 		err = c.runChecks()
 	}
 	if err == nil {
@@ -63,36 +70,55 @@ func (c *command) health() error {
 	return err
 }
 
-// askReady asks the live process, and reports whether that ran its checks. It has
-// not if the program serves a /readyz of its own.
-func askReady(ctx context.Context, addr string) (checked bool, err error) {
+// askProcess gets a page from the live process.
+func askProcess(ctx context.Context, addr, path string) (*http.Response, error) {
 	host, port, _ := net.SplitHostPort(addr) // config has checked it
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	url := "http://" + net.JoinHostPort(host, port) + "/readyz?checks"
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(host, port)+path, nil)
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request) // past any proxy
 	if err != nil {
-		return false, fmt.Errorf("the process does not answer: %w", err)
+		return nil, fmt.Errorf("the process does not answer: %w", err)
+	}
+	return response, nil
+}
+
+func askReady(ctx context.Context, addr string) error {
+	response, err := askProcess(ctx, addr, "/readyz")
+	if err != nil {
+		return err
 	}
 	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the process is not ready: /readyz says %s", response.Status)
+	}
+	return nil
+}
 
-	var answer probes.Readiness
-	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&answer) // any other answer has no checks
+var errNoHealthPage = errors.New("the process does not serve lastcall's /health")
+
+// askChecks has the live process run the checks, where their resources are up.
+func askChecks(ctx context.Context, addr string) error {
+	response, err := askProcess(ctx, addr, "/health")
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	var answer probes.Health
+	if json.NewDecoder(response.Body).Decode(&answer) != nil || answer.Checked.IsZero() {
+		return errNoHealthPage
+	}
 	var failures []error
-	for _, name := range slices.Sorted(maps.Keys(answer.Checks)) {
-		if answer.Checks[name] == probes.Down {
-			failures = append(failures, fmt.Errorf("the check %s is down; the process's log says why", name))
+	for _, name := range slices.Sorted(maps.Keys(answer.Status)) {
+		if answer.Status[name] == probes.Down {
+			failures = append(failures, fmt.Errorf("the check %s is down, says /health", name))
 		}
 	}
-	if failures == nil && response.StatusCode != http.StatusOK {
-		return false, fmt.Errorf("the process is not ready: /readyz says %s", response.Status)
-	}
-	return answer.Checks != nil, errors.Join(failures...)
+	return errors.Join(failures...)
 }
 
 // runChecks runs the program's checks in this process.
@@ -109,7 +135,7 @@ func (c *command) runChecks() error {
 		}
 	}
 	if failures != nil && len(a.resources) > 0 {
-		failures = append(failures, errors.New("health starts no resource; with an ADMIN_ADDR it asks the live process"))
+		failures = append(failures, errors.New("with no /health to ask, the checks ran here, without the resources"))
 	}
 	return errors.Join(failures...)
 }

@@ -189,9 +189,8 @@ func TestAFailingCheckShowsItsErrorOnlyToOperators(t *testing.T) {
 		`200 {"status":{"database":"up","errs":"up","panics":"up","quits":"up","redis":"up","sound":"up"},"checked":`)
 
 	broken.Store(true)
-	public := fmt.Sprintln(a.Do("GET /health", "")) + fmt.Sprintln(a.Do("GET /readyz?checks", ""))
-	wantInOrder(t, public, `503 {"status":{"database":"up","errs":"down","panics":"down","quits":"down","redis":"up","sound":"up"}`,
-		"503", `"errs":"down"`)
+	public := fmt.Sprintln(a.Do("GET /health", ""))
+	wantInOrder(t, public, `503 {"status":{"database":"up","errs":"down","panics":"down","quits":"down","redis":"up","sound":"up"}`)
 	if strings.Contains(public, "secret") {
 		t.Error(public)
 	}

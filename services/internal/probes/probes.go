@@ -27,43 +27,30 @@ func (p *Probes) Livez(w http.ResponseWriter, _ *http.Request) {
 	api.JSON(w, http.StatusOK, map[string]string{"status": "alive"})
 }
 
-// Readiness is the answer of /readyz?checks.
-type Readiness struct {
-	Status string            `json:"status"`
-	Checks map[string]string `json:"checks"`
-}
-
-// Readyz says whether the process wants traffic. The program's checks count only
-// if the query says "checks", as that of the health command does.
-func (p *Probes) Readyz(w http.ResponseWriter, r *http.Request) {
+// Readyz says whether the process wants traffic.
+func (p *Probes) Readyz(w http.ResponseWriter, _ *http.Request) {
 	if !p.Ready() {
 		api.Error(w, http.StatusServiceUnavailable, "not ready")
 		return
 	}
-	if !r.URL.Query().Has("checks") {
-		api.JSON(w, http.StatusOK, map[string]string{"status": "ready"})
-		return
-	}
-	checks, allUp := states(p.RunChecks())
-	if allUp {
-		api.JSON(w, http.StatusOK, Readiness{"ready", checks})
-	} else {
-		api.JSON(w, http.StatusServiceUnavailable, Readiness{"not ready", checks})
-	}
+	api.JSON(w, http.StatusOK, map[string]string{"status": "ready"})
 }
 
 // RunChecks runs the program's checks.
 func (p *Probes) RunChecks() []Result { return Run(p.Checks, p.Timeout) }
 
+// Health is the answer of /health.
+type Health struct {
+	Status   map[string]string `json:"status"`
+	Checked  time.Time         `json:"checked"`
+	Duration int64             `json:"duration"`
+}
+
 // Health runs the checks of the two servers and of the program side by side.
 func (p *Probes) Health(w http.ResponseWriter, _ *http.Request) {
 	began := time.Now()
 	status, allUp := states(Run(slices.Concat(p.Servers, p.Checks), p.Timeout))
-	body := struct {
-		Status   map[string]string `json:"status"`
-		Checked  time.Time         `json:"checked"`
-		Duration int64             `json:"duration"`
-	}{status, began.UTC(), time.Since(began).Milliseconds()}
+	body := Health{status, began.UTC(), time.Since(began).Milliseconds()}
 	if allUp {
 		api.JSON(w, http.StatusOK, body)
 	} else {
