@@ -27,6 +27,7 @@ const lease = 30 * time.Second
 type Broker struct {
 	*redis.Client
 
+	instance  string // owns the tasks that it fetches
 	log       *slog.Logger
 	outage    logging.Outage
 	lanes     []*lane
@@ -87,10 +88,13 @@ type settle struct {
 func Connections(queues int) int { return queues + 2 }
 
 // NewBroker returns a broker for a server with the given queues and concurrency.
-func NewBroker(rdb *redis.Client, queues map[string]int, concurrency int, share *slots.Source, log *slog.Logger) *Broker {
+// instance is the name by which [Recover] finds its tasks.
+func NewBroker(
+	rdb *redis.Client, instance string, queues map[string]int, concurrency int, share *slots.Source, log *slog.Logger,
+) *Broker {
 	b := &Broker{
 		Client: rdb, log: log, outage: logging.Outage{Log: log, What: "the worker's calls to Redis"},
-		share: share, held: map[string]*claim{},
+		instance: instance, share: share, held: map[string]*claim{},
 		ready: make(chan *claim, concurrency), stop: make(chan struct{}), quiet: make(chan struct{}),
 	}
 	for name, weight := range queues {

@@ -72,7 +72,7 @@ func (b *Broker) plan() (exchange, bool) {
 	if x.lost == "" && len(x.settles)+len(x.done)+len(x.wanted) == 0 {
 		return x, false
 	}
-	x.token = newToken()
+	x.token = b.instance + "/" + newToken()
 	return x, true
 }
 

@@ -19,7 +19,7 @@ const (
 	settleFirst = 2 * time.Second
 )
 
-var upkeepScript = redis.NewScript(source("moves", "upkeep"))
+var upkeepScript = redis.NewScript(source("moves", "crash", "upkeep"))
 
 // watch tells the pump when a queue that was empty has a task. Moving the
 // list's last item onto itself blocks until there is one, and changes nothing.
@@ -62,9 +62,8 @@ func (b *Broker) upkeep(ctx context.Context) {
 			if ctx.Err() != nil || !b.outage.Note(err) {
 				break
 			}
-			if again = counts[0] == 1; counts[1]+counts[2] > 0 {
-				b.log.Warn("found tasks of a dead worker", "requeued", counts[1], "archived", counts[2])
-			}
+			again = counts[0] == 1
+			logRecovery(b.log, counts[1], counts[2])
 		}
 		if !wait.For(ctx, time.Until(time.Now().Truncate(time.Second).Add(time.Second))) {
 			return

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"slices"
 
 	"github.com/lastcall/lastcall/services/internal/executor"
@@ -8,6 +9,7 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobsource"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/tasksource"
+	"github.com/lastcall/lastcall/supervisor"
 )
 
 func (p parts) worker() children {
@@ -18,8 +20,8 @@ func (p parts) worker() children {
 	w := &executor.Executor{
 		Handlers: &p.handlers, Queues: cfg.WorkerQueues, Concurrency: cfg.WorkerConcurrency, Log: p.Log,
 		Sources: []executor.Source{
-			&jobsource.Source{Store: (*jobstore.Store)(p.Jobs), Queue: p.Queue},
-			&tasksource.Source{Redis: p.redis},
+			&jobsource.Source{Store: (*jobstore.Store)(p.Jobs), Queue: p.Queue, Instance: p.instance},
+			&tasksource.Source{Redis: p.redis, Instance: p.instance},
 		},
 	}
 	if p.metrics != nil {
@@ -33,7 +35,15 @@ func (p parts) worker() children {
 	return members
 }
 
-func (p parts) recorder() *history.Recorder {
+// recorder keeps the record of instances: of this one, and of those that the
+// parent has seen die.
+func (p parts) recorder() supervisor.Service {
 	running := slices.DeleteFunc(p.selectable(), func(name string) bool { return !p.Config.Runs(name) })
-	return &history.Recorder{DB: p.postgres.Own, Version: programVersion(), Services: running, Report: p.watcher.shutdown, Log: p.Log}
+	recorder := &history.Recorder{
+		DB: p.postgres.Own, Version: programVersion(), Services: running, Report: p.watcher.shutdown, Log: p.Log,
+	}
+	return supervisor.Func(func(ctx context.Context, ready func()) error {
+		go p.recoverDead(ctx)
+		return recorder.Run(ctx, ready)
+	})
 }

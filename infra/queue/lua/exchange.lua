@@ -1,6 +1,6 @@
 -- One round trip of a worker: it deletes the tasks that are done, and leases
 -- new ones. Each is marked with the exchange's token, and only the holder of
--- that token can settle it.
+-- that token can settle it. A token begins with its worker's instance and a slash.
 -- ARGV: token, lease expiry, today's date, expiry of today's counter, whether
 -- to take a suspect, then for each queue:
 -- key prefix, tasks wanted, tasks done, and an id and token for each.
@@ -13,7 +13,8 @@ local EMPTY, MORE, PAUSED = 0, 1, 2
 local token, expiry, today, counterExpiry = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local takeSuspect, SUSPECT, LEASE = ARGV[5] == "1", 2, 30
 local LARGE, room = 131072, 2097152 -- bytes
-local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token) == 1
+local instance = token:match("^(.*)/")
+local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token, "lastcall:disowned:" .. instance) > 0
 
 local function finish(prefix, first, count)
   local ids, keys = {}, {}

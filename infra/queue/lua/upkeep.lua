@@ -2,8 +2,8 @@
 -- ARGV: now, now in ns, whether to recover, whether to audit, then the queues.
 -- Returns whether more are due, tasks recovered, tasks archived.
 local now, recovering, auditing = tonumber(ARGV[1]), ARGV[3] == "1", ARGV[4] == "1"
-local BATCH, LEASE, GRACE, MAX_CRASHES = 1000, 30, 5, 5
-local more, recovered, archived = 0, 0, 0
+local BATCH, LEASE, GRACE = 1000, 30, 5
+local more = 0
 
 -- asynq rounds due times down to the second, so a task is due only once its
 -- second is over.
@@ -37,22 +37,11 @@ local function audit(prefix)
   end
 end
 
-local function crashed(prefix, id)
-  redis.call("HDEL", prefix .. "t:" .. id, "owner") -- first, for a Redis that is full
-  if redis.call("HINCRBY", prefix .. "t:" .. id, "crashes", 1) < MAX_CRASHES then
-    requeue(prefix, id)
-    recovered = recovered + 1
-  else
-    archive(prefix, id, now, "its worker died " .. MAX_CRASHES .. " times while running it")
-    archived = archived + 1
-  end
-end
-
 local function recover(prefix)
   for _, id in ipairs(redis.call("ZRANGEBYSCORE", prefix .. "lease", "-inf", now - GRACE, "LIMIT", 0, BATCH)) do
     local key = prefix .. "t:" .. id
     if redis.call("HGET", key, "state") == "active" and redis.call("HEXISTS", key, "msg") == 1 then
-      crashed(prefix, id)
+      crashed(prefix, id, now)
     else
       deactivate(prefix, id)
     end

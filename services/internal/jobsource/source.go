@@ -28,8 +28,9 @@ const leaveWithin = 300 * time.Millisecond
 
 // A Source is an [executor.Source].
 type Source struct {
-	Store *jobstore.Store
-	Queue *queue.Client // knows which queues are paused
+	Store    *jobstore.Store
+	Queue    *queue.Client // knows which queues are paused
+	Instance string        // makes the claims
 
 	executor *executor.Executor
 	share    *slots.Source
@@ -66,6 +67,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.executor = e
 	s.share = share
 	s.worker = s.Store.NewWorker(e.Queues.Names())
+	s.worker.Rename(s.Instance)
 	s.base = context.WithoutCancel(ctx)
 	s.outage = logging.Outage{Log: e.Log, What: "the worker's calls to Postgres"}
 	s.lanes = newLanes(e.Queues)

@@ -2,6 +2,7 @@ package jobsource
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -19,8 +20,8 @@ const (
 	surveyRest = 20
 	maxRest    = 5 * time.Second
 
-	// startupGrace is how long after a start or an outage no worker is taken for
-	// dead: the others may not have reached Postgres either.
+	// startupGrace is how long after a start or an outage no silent worker is taken
+	// for dead: the others may not have reached Postgres either.
 	startupGrace = 5 * time.Second
 )
 
@@ -100,8 +101,12 @@ func (s *Source) surveyLoop(ctx context.Context) {
 		if err != nil || s.outage.Within(surveyEvery) {
 			healthySince = time.Now()
 		}
-		if len(survey.Orphans) > 0 && time.Since(healthySince) > startupGrace {
-			s.recover(ctx, survey.Orphans)
+		orphans := survey.Orphans
+		if time.Since(healthySince) > startupGrace {
+			orphans = slices.Concat(orphans, survey.Lapsed)
+		}
+		if len(orphans) > 0 {
+			s.recover(ctx, orphans)
 		}
 		s.warnOfUnknownTypes(survey, &unknown)
 		s.pauses.await(s.pauses.refresh()) // so that a pause is known before Redis is away

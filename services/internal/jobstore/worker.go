@@ -18,6 +18,7 @@ const maxCrashes = 5
 
 var (
 	beatSQL    = statement("beat")
+	diedSQL    = statement("died")
 	leaveSQL   = statement("leave")
 	surveySQL  = statement("survey")
 	recoverSQL = statement("recover")
@@ -33,6 +34,18 @@ type Worker struct {
 // NewWorker returns a claimant that is known to serve these queues while it beats.
 func (s *Store) NewWorker(queues []string) *Worker {
 	return &Worker{db: s.pool.Own, name: rand.Text(), queues: queues}
+}
+
+// Rename replaces the worker's random name with that of its instance. Call it
+// before anything else.
+func (w *Worker) Rename(instance string) { w.name = instance }
+
+// MarkDead has every worker take the claims of an instance for orphans, at once,
+// and also one that Postgres has yet to commit. It is safe to repeat. The caller
+// must know that the process is gone.
+func (s *Store) MarkDead(ctx context.Context, instance string) error {
+	_, err := s.pool.Own.ExecContext(ctx, diedSQL, instance)
+	return err
 }
 
 // Beat vouches for all of the worker's claims. It returns those of held whose
@@ -55,7 +68,8 @@ func (w *Worker) Leave(ctx context.Context) error {
 type Survey struct {
 	Next    []Next // of each lane that has a pending job
 	Mine    []Ref  // running under this worker's name
-	Orphans []Ref  // running under that of a dead one
+	Lapsed  []Ref  // under that of one that has been silent for DeadAfter
+	Orphans []Ref  // under that of one that is known to have died
 }
 
 // A Next is the first pending job of a lane.
@@ -84,6 +98,8 @@ func (w *Worker) Survey(ctx context.Context) (Survey, error) {
 			survey.Next = append(survey.Next, Next{front.Lane, Cursor{front.RunAt, front.ID}, dueIn})
 		case "mine":
 			survey.Mine = append(survey.Mine, front.Ref)
+		case "lapsed":
+			survey.Lapsed = append(survey.Lapsed, front.Ref)
 		case "orphan":
 			survey.Orphans = append(survey.Orphans, front.Ref)
 		}

@@ -19,7 +19,8 @@ import (
 
 // A Source is an [executor.Source].
 type Source struct {
-	Redis *redis.Pool
+	Redis    *redis.Pool
+	Instance string // owns the tasks
 
 	executor   *executor.Executor
 	conn       redis.Client
@@ -39,7 +40,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.executor = e
 	s.unknown.Interval = unknownDelay
 	s.conn = s.Redis.NewClient(queue.Connections(len(e.Queues)))
-	s.broker = queue.NewBroker(s.conn.Client, e.Queues, e.Concurrency, share, e.Log)
+	s.broker = queue.NewBroker(s.conn.Client, s.Instance, e.Queues, e.Concurrency, share, e.Log)
 	s.server = asynq.NewServerFromRedisClient(s.broker, asynq.Config{
 		Concurrency:     e.Concurrency,
 		Queues:          e.Queues,

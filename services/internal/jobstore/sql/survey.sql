@@ -6,8 +6,9 @@ SELECT * FROM (
         CASE
             WHEN f.status = 'pending' THEN 'next'
             WHEN f.worker = $1 THEN 'mine'
+            WHEN w.died THEN 'orphan'
             WHEN greatest(f.started_at, w.seen_at, pg_postmaster_start_time() - make_interval(secs => $2) / 2)
-                < now() - make_interval(secs => $2) THEN 'orphan'
+                < now() - make_interval(secs => $2) THEN 'lapsed'
         END AS kind
     FROM lastcall_fronts() f LEFT JOIN lastcall_workers w ON w.id = f.worker
 ) fronts WHERE kind IS NOT NULL
