@@ -10,6 +10,7 @@ import (
 	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/singleton"
+	"github.com/lastcall/lastcall/supervisor"
 )
 
 const (
@@ -17,20 +18,27 @@ const (
 	recoveryRetry   = 250 * time.Millisecond
 )
 
+// recovery runs under a parent, whatever SERVICES says.
+func (p parts) recovery() children {
+	if p.launch.dead == nil {
+		return nil
+	}
+	const name = "crash recovery" // with a space, as no name of the program's has
+	return quick(name, supervisor.Func(p.recoverDead))
+}
+
 // recoverDead frees all that each dead instance held, until ctx ends. The steps
 // are retried apart, so that a server that is away holds up only its own. What is
 // left undone is freed when its lease ends. Nothing waits for the steps, as a call
 // to a frozen Redis ends only when its pool closes.
-func (p parts) recoverDead(ctx context.Context) {
+func (p parts) recoverDead(ctx context.Context, ready func()) error {
+	ready()
 	outage := &logging.Outage{Log: p.Log, What: "recovering the work of a dead process"}
 	for {
 		select {
 		case <-ctx.Done():
-			return
-		case dead, open := <-p.launch.dead:
-			if !open {
-				return
-			}
+			return nil
+		case dead := <-p.launch.dead: // it never closes
 			for _, step := range p.recoverySteps(dead) {
 				go step.retry(ctx, outage)
 			}

@@ -1,7 +1,6 @@
 package app
 
 import (
-	"context"
 	"slices"
 
 	"github.com/lastcall/lastcall/services/internal/executor"
@@ -9,13 +8,12 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobsource"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/tasksource"
-	"github.com/lastcall/lastcall/supervisor"
 )
 
 func (p parts) worker() children {
 	cfg := p.Config
 	if !cfg.Runs("worker") {
-		return nil
+		return p.recovery()
 	}
 	w := &executor.Executor{
 		Handlers: &p.handlers, Queues: cfg.WorkerQueues, Concurrency: cfg.WorkerConcurrency, Log: p.Log,
@@ -32,18 +30,12 @@ func (p parts) worker() children {
 	if len(p.schedules) > 0 {
 		members = append(members, quick("scheduler", p.scheduler)...)
 	}
-	return members
+	return append(members, p.recovery()...)
 }
 
-// recorder keeps the record of instances: of this one, and of those that the
-// parent has seen die.
-func (p parts) recorder() supervisor.Service {
+func (p parts) recorder() *history.Recorder {
 	running := slices.DeleteFunc(p.selectable(), func(name string) bool { return !p.Config.Runs(name) })
-	recorder := &history.Recorder{
+	return &history.Recorder{
 		DB: p.postgres.Own, Version: programVersion(), Services: running, Report: p.watcher.shutdown, Log: p.Log,
 	}
-	return supervisor.Func(func(ctx context.Context, ready func()) error {
-		go p.recoverDead(ctx)
-		return recorder.Run(ctx, ready)
-	})
 }
