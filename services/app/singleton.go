@@ -1,7 +1,6 @@
 package app
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/lastcall/lastcall/services/internal/singleton"
@@ -21,8 +20,8 @@ func (a *App) Singleton(child supervisor.Child) {
 		return
 	}
 	s := &singleton.Singleton{Child: child, DB: a.postgres.Own, Log: a.Log}
-	if nested, ok := child.Service.(*supervisor.Supervisor); ok { // the tree will not see that it is one
-		child.StopTimeout = cmp.Or(child.StopTimeout, nested.Budget())
+	if _, nested := child.Service.(*supervisor.Supervisor); nested { // the tree will not see that it is one
+		child.StopTimeout = stopTimeout(child, 0)
 		child.MayFinish = true
 	}
 	child.StartTimeout = 0 // it counts from each start, and not from standing by
