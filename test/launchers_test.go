@@ -94,25 +94,30 @@ func TestRestartsOnAHeldSocketRefuseAndDropNothing(t *testing.T) {
 	}
 }
 
-func TestAsPID1(t *testing.T) {
-	s := newSite(t)
-	cmd := s.command(testApp, rig.Port())
+// asPID1 gives cmd a PID namespace, and reports whether this machine allows one.
+func asPID1(t *testing.T, cmd *exec.Cmd) bool {
 	cmd.SysProcAttr.Cloneflags, cmd.SysProcAttr.Pdeathsig = syscall.CLONE_NEWPID, 0
 	if os.Geteuid() != 0 {
 		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
 	}
 	probe := exec.Command("true")
 	if probe.SysProcAttr = cmd.SysProcAttr; probe.Run() != nil {
-		// Without namespaces, as in some containers, the signal's path can still be checked.
 		t.Log("this machine allows no PID namespace")
 		cmd.SysProcAttr.Cloneflags = 0
 	}
+	return cmd.SysProcAttr.Cloneflags != 0
+}
+
+func TestAsPID1(t *testing.T) {
+	s := newSite(t)
+	cmd := s.command(testApp, rig.Port())
+	isPID1 := asPID1(t, cmd) // if not, as in some containers, the signal's path can still be checked
 	p := rig.Start(t, cmd)
 	s.ping("running", "2s")
 	code, _ := p.Await("task began").Term()
 	equal(t, "exit code", code, 0)
 	equal(t, "the task", s.state("running"), "gone")
-	if cmd.SysProcAttr.Cloneflags != 0 {
+	if isPID1 {
 		equal(t, "instances with pid 1", s.count("lastcall_instances WHERE name LIKE '%:1'"), 1)
 	}
 }
@@ -121,10 +126,10 @@ func TestTheSystemdUnits(t *testing.T) {
 	need(t, "systemd-analyze")
 	takeTurn(t)
 	dir, args := rig.Dir(t), []string{"verify"}
-	for _, name := range []string{"lastcall-api.socket", "lastcall-api.service", "lastcall-worker.service"} {
+	for _, name := range []string{"lastcall-api.socket", "lastcall-api.service", "lastcall-worker.service", "lastcall.service"} {
 		text, err := os.ReadFile(filepath.Join(rig.Root(), "docs/deploy", name))
 		rig.Must(t, err)
 		args = append(args, rig.WriteFile(t, dir, name, strings.ReplaceAll(string(text), "/usr/local/bin/lastcall", starter)))
 	}
-	has(t, run(t, dir, nil, "systemd-analyze", args...), "exit 0", "!lastcall-")
+	has(t, run(t, dir, nil, "systemd-analyze", args...), "exit 0", "!lastcall-", "!lastcall.service")
 }

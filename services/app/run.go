@@ -57,8 +57,11 @@ func (c *command) runAsChild(link *parent.Link) error {
 	c.signals = link.Signals
 	log.SetOutput(io.MultiWriter(link, log.Writer()))
 	defer feedWatchdog(link.Alive)()
-	if err := devservers.Find(&c.cfg); err != nil {
-		return mistakef("the parent runs no private server in place of DATABASE_URL or REDIS_URL; that takes a restart")
+	if c.cfg.DatabaseURL == "" || !c.cfg.HasRedis() {
+		if err := devservers.Find(&c.cfg); err != nil {
+			return mistakef("DATABASE_URL or REDIS_URL is no longer set, and starting a private server takes a restart")
+		}
+		go inheritDataDir(link, c.cfg.DataDir)
 	}
 	return c.runApp(Launch{
 		parent:   link,
@@ -69,6 +72,15 @@ func (c *command) runAsChild(link *parent.Link) error {
 		instance: link.Instance,
 		dead:     link.Dead,
 	})
+}
+
+// inheritDataDir holds the folder from the parent's death until this process exits.
+func inheritDataDir(link *parent.Link, dir string) {
+	<-link.Orphaned
+	if release, err := devservers.Inherit(dir); err == nil {
+		defer release() // or the collector would close the lock's file
+		select {}
+	}
 }
 
 func (c *command) runApp(launch Launch) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/internal/parent"
 	"github.com/lastcall/lastcall/supervisor"
+	"github.com/lastcall/lastcall/supervisor/process"
 )
 
 func (c *command) supervise() error { return c.runParent(nil) }
@@ -38,12 +39,23 @@ func (c *command) runParent(builder func(reload reloadFunc) supervisor.Child) er
 		return err
 	}
 	defer servers.Close()
-	if len(servers.Children()) > 0 { // a child finds them there, whatever its folder and .env
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	if len(servers.Children()) > 0 {
 		dataDir, err := filepath.Abs(c.cfg.DataDir)
 		if err != nil {
 			return err
 		}
-		options.Env = append(options.Env, "DATA_DIR="+dataDir)
+		options.Env = append(options.Env, "DATA_DIR="+dataDir) // where a child finds them, whatever its folder
+
+		// Should the parent be killed, they stay for the children's drain.
+		watched, held, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		defer watched.Close()
+		defer held.Close()
+		ctx, options.Lifeline = process.WithLifeline(ctx, watched), held
 	}
 
 	p := parent.New(options)
@@ -52,8 +64,6 @@ func (c *command) runParent(builder func(reload reloadFunc) supervisor.Child) er
 	} else {
 		defer unpublish()
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
 	defer c.relaySignals(p, reloads, stop)()
 
 	var code int

@@ -5,6 +5,7 @@ package process
 import (
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"strconv"
 	"syscall"
@@ -18,12 +19,13 @@ type guard struct {
 	input io.Writer
 }
 
-// Each script reads the child's ID, waits for the end of its input, sends the
-// signal $0, and half a second later SIGKILL.
+// Each script reads the child's ID, waits for the end of its input and of any
+// descriptor $1, sends the signal $0, and half a second later SIGKILL.
 const (
 	groupScript = `
 		read group || exit
 		read never
+		[ "$1" ] && read never <&"$1"
 		kill -"$0" -"$group" && sleep 0.5 && kill -9 -"$group"`
 
 	// Descendants are listed before any is signalled, as an orphan cannot be traced.
@@ -42,7 +44,7 @@ const (
 // the command and its descendants get SIGTERM, and half a second later SIGKILL.
 // Call release once the command has exited. Finding descendants takes pgrep.
 func StartGuarded(cmd *exec.Cmd) (release func(), err error) {
-	guard, err := startGuard(familyScript, syscall.SIGTERM)
+	guard, err := startGuard(familyScript, syscall.SIGTERM, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -54,9 +56,13 @@ func StartGuarded(cmd *exec.Cmd) (release func(), err error) {
 	return guard.dismiss, nil
 }
 
-func startGuard(script string, abort syscall.Signal) (guard, error) {
+func startGuard(script string, abort syscall.Signal, lifeline *os.File) (guard, error) {
 	cmd := exec.Command("/bin/sh", "-c", script, strconv.Itoa(int(abort)))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if lifeline != nil {
+		cmd.Args = append(cmd.Args, "3")
+		cmd.ExtraFiles = []*os.File{lifeline}
+	}
 	input, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()

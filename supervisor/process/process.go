@@ -61,7 +61,7 @@ func (s Service) Run(ctx context.Context, ready func()) error {
 	if err != nil {
 		return err
 	}
-	exited, finish, err := s.start(cmd, abort)
+	exited, finish, err := s.start(ctx, cmd, abort)
 	if err == nil {
 		func() {
 			defer finish() // also if Ready panics
@@ -111,11 +111,11 @@ func (s Service) attend(ctx context.Context, ready func(), group int, exited <-c
 }
 
 // start starts cmd. finish kills what is left of its group.
-func (s Service) start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error, finish func(), err error) {
+func (s Service) start(ctx context.Context, cmd *exec.Cmd, abort syscall.Signal) (_ <-chan error, finish func(), _ error) {
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
 	cmd.SysProcAttr.Setpgid = true
 	cmd.WaitDelay = killAfter / 2 // a grandchild may hold the output open
-	guard, err := s.guard(cmd, abort)
+	guard, err := s.guard(ctx, cmd, abort)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -147,13 +147,16 @@ func (s Service) start(cmd *exec.Cmd, abort syscall.Signal) (exited <-chan error
 }
 
 // guard arranges for cmd to end should the runner die.
-func (s Service) guard(cmd *exec.Cmd, abort syscall.Signal) (guard, error) {
+func (s Service) guard(ctx context.Context, cmd *exec.Cmd, abort syscall.Signal) (guard, error) {
 	if s.OrphanSignal != 0 {
 		dieWithParent(cmd.SysProcAttr, s.OrphanSignal)
 		return guard{}, nil
 	}
-	dieWithParent(cmd.SysProcAttr, abort)
-	return startGuard(groupScript, abort)
+	lifeline := lifelineOf(ctx)
+	if lifeline == nil {
+		dieWithParent(cmd.SysProcAttr, abort)
+	}
+	return startGuard(groupScript, abort, lifeline)
 }
 
 // endedBy reports whether sig ended the process, or a shell says that it did.

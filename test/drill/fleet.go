@@ -21,6 +21,7 @@ type fleet struct {
 	redis     rig.Redis
 	ledger    string
 	front     int
+	direct    bool // front is the program itself
 	ports     [2]int
 	processes [4]*rig.Process // the APIs, then the workers
 	lastID    int
@@ -49,13 +50,23 @@ http {
 	}
 }`
 
-func newFleet(s *rig.Scope, program string, hasJobs bool) *fleet {
-	dir := rig.Dir(s)
+// newIdleFleet has only its servers.
+func newIdleFleet(s *rig.Scope, program string, hasJobs bool) *fleet {
 	f := &fleet{
 		Scope: s, program: program, hasJobs: hasJobs, postgres: rig.NewPostgres(s), redis: rig.NewRedis(s, "--appendonly", "yes"),
-		ledger: rig.WriteFile(s, dir, "ledger", ""), front: rig.Port(), ports: [2]int{rig.Port(), rig.Port()},
+		ledger: rig.WriteFile(s, rig.Dir(s), "ledger", ""), front: rig.Port(), ports: [2]int{rig.Port(), rig.Port()},
 	}
 	f.postgres.DB.MustExec("CREATE TABLE counter AS SELECT 0 AS n")
+	return f
+}
+
+func (f *fleet) env() []string {
+	return []string{f.postgres.Env(), f.redis.Env(), "LEDGER=" + f.ledger, "WORKER_CONCURRENCY=25"}
+}
+
+func newFleet(s *rig.Scope, program string, hasJobs bool) *fleet {
+	f := newIdleFleet(s, program, hasJobs)
+	dir := rig.Dir(s)
 	for i := range f.processes {
 		f.start(i)
 	}
@@ -70,7 +81,7 @@ func newFleet(s *rig.Scope, program string, hasJobs bool) *fleet {
 }
 
 func (f *fleet) start(i int) {
-	env := []string{f.postgres.Env(), f.redis.Env(), "LEDGER=" + f.ledger, "WORKER_CONCURRENCY=25", "SERVICES=worker"}
+	env := append(f.env(), "SERVICES=worker")
 	if i < len(f.ports) {
 		env = append(env, "SERVICES=api", "APP_HOST=127.0.0.1", fmt.Sprint("APP_PORT=", f.ports[i]))
 	}

@@ -1,13 +1,17 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -18,6 +22,7 @@ import (
 
 const (
 	jobEvery    = 10 // requests
+	closeEvery  = 3  // requests, where no proxy opens the connections
 	maxInFlight = 2000
 )
 
@@ -30,6 +35,14 @@ type tally struct {
 	rows, counter           int // since the start
 	settled                 time.Duration
 	drops                   map[string]int // by what the client got, and after which mishap
+	refused                 int            // of those dropped
+	waits                   []time.Duration
+}
+
+func (t tally) printDrops() {
+	for _, cause := range slices.Sorted(maps.Keys(t.drops)) {
+		fmt.Fprintf(os.Stderr, "  %d dropped: %s\n", t.drops[cause], cause)
+	}
 }
 
 func (t tally) String() string {
@@ -85,14 +98,16 @@ func (f *fleet) load(t *tally, jobsOnly bool, stop <-chan struct{}) (tasks, jobs
 	slots := make(chan struct{}, maxInFlight)
 	send := func(path string, id int, accepted *[]int) {
 		defer func() { <-slots }()
-		status := 0
-		if response, err := client.Post(fmt.Sprintf("http://%s%s?id=%d", rig.Addr(f.front), path, id), "", nil); err == nil {
-			_, _ = io.Copy(io.Discard, response.Body)
-			_, status = response.Body.Close(), response.StatusCode
-		}
+		began := time.Now()
+		status, err := f.post(client, path, id)
+		took := time.Since(began)
 		mu.Lock()
 		defer mu.Unlock()
 		t.sent++
+		t.waits = append(t.waits, took)
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			t.refused++
+		}
 		if status == http.StatusOK || status == http.StatusServiceUnavailable {
 			t.answered++
 		} else {
@@ -119,6 +134,23 @@ func (f *fleet) load(t *tally, jobsOnly bool, stop <-chan struct{}) (tasks, jobs
 			all.Go(func() { send("/task", id, &tasks) })
 		}
 	}
+}
+
+func (f *fleet) post(client *http.Client, path string, id int) (status int, err error) {
+	request, err := http.NewRequest(http.MethodPost, fmt.Sprintf("http://%s%s?id=%d", rig.Addr(f.front), path, id), nil)
+	if err != nil {
+		return 0, err
+	}
+	request.Close = f.direct && id%closeEvery == 0
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	if _, err := io.Copy(io.Discard, response.Body); err != nil {
+		return 0, err
+	}
+	return response.StatusCode, nil
 }
 
 func (f *fleet) idle() bool {

@@ -1,16 +1,15 @@
 // Drill runs two API and two worker processes behind nginx, under steady load,
-// while it restarts them, kills them and breaks their servers. It fails if
-// lastcall breaks a guarantee. The baseline's figures are for comparison.
+// while it restarts them, kills them and breaks their servers. Then it reloads
+// one process that has no proxy. It fails if lastcall breaks a guarantee. The
+// baseline's figures are for comparison.
 package main
 
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -24,40 +23,52 @@ var (
 	rate     = flag.Int("rate", 1500, "requests a second")
 	seed     = flag.Uint64("seed", 1, "of the faults")
 	baseline = flag.Bool("baseline", true, "drill the baseline too")
+
+	reloads   = flag.Int("reloads", 100, "reloads under supervise, a fifth of them to a broken build")
+	extraWait = flag.Duration("extra-wait", 100*time.Millisecond, "how much longer than usual a reload may make a request wait")
 )
 
 func main() {
 	flag.Parse()
 	rig.Main(func(s *rig.Scope) {
-		bin := rig.Dir(s)
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-		fmt.Fprintln(table, "\t\trequests\tanswered\tdropped\ttasks\trun\ttwice\tlost\tjobs\tlost\tcounter\tsettled in\t")
 		var broken []string
-		for _, name := range []string{"lastcall", "baseline"} {
-			if name == "baseline" && !*baseline {
-				break
-			}
-			s.Within(func(s *rig.Scope) {
-				folder := map[string]string{"lastcall": "test/app", "baseline": "test/baseline"}[name]
-				f := newFleet(s, rig.Build(s, folder, filepath.Join(bin, name)), name == "lastcall")
-				for _, p := range f.phases() {
-					fmt.Fprintf(os.Stderr, "%s: %s\n", name, p.name)
-					t := f.run(p)
-					fmt.Fprintf(table, "%s\t%s\t%s\n", name, p.name, t)
-					for _, cause := range slices.Sorted(maps.Keys(t.drops)) {
-						fmt.Fprintf(os.Stderr, "  %d dropped: %s\n", t.drops[cause], cause)
-					}
-					if name == "lastcall" && !p.passes(t) {
-						broken = append(broken, p.name)
-					}
-				}
-			})
+		if *restarts > 0 || *faults > 0 {
+			broken = drillFleets(s)
 		}
-		rig.Must(s, table.Flush())
+		if *reloads > 0 && *only == "" && !drillReloads(s) {
+			broken = append(broken, "reloads")
+		}
 		if broken != nil {
 			s.Fatal("lastcall broke a guarantee under:", broken)
 		}
 	})
+}
+
+// drillFleets returns the phases that lastcall failed.
+func drillFleets(s *rig.Scope) (broken []string) {
+	bin := rig.Dir(s)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "\t\trequests\tanswered\tdropped\ttasks\trun\ttwice\tlost\tjobs\tlost\tcounter\tsettled in\t")
+	for _, name := range []string{"lastcall", "baseline"} {
+		if name == "baseline" && !*baseline {
+			break
+		}
+		s.Within(func(s *rig.Scope) {
+			folder := map[string]string{"lastcall": "test/app", "baseline": "test/baseline"}[name]
+			f := newFleet(s, rig.Build(s, folder, filepath.Join(bin, name)), name == "lastcall")
+			for _, p := range f.phases() {
+				fmt.Fprintf(os.Stderr, "%s: %s\n", name, p.name)
+				t := f.run(p)
+				fmt.Fprintf(table, "%s\t%s\t%s\n", name, p.name, t)
+				t.printDrops()
+				if name == "lastcall" && !p.passes(t) {
+					broken = append(broken, p.name)
+				}
+			}
+		})
+	}
+	rig.Must(s, table.Flush())
+	return broken
 }
 
 // A phase is something done to a fleet under load, and what must hold after it.

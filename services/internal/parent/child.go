@@ -48,7 +48,7 @@ type exit struct {
 }
 
 // startChild starts a release, and sends what becomes of it to events.
-func startChild(r *release, env []string, events chan<- event) (*child, error) {
+func startChild(r *release, env []string, lifeline *os.File, events chan<- event) (*child, error) {
 	near, far, err := newWire()
 	if err != nil {
 		return nil, err
@@ -61,7 +61,7 @@ func startChild(r *release, env []string, events chan<- event) (*child, error) {
 	defer stderrInput.Close()
 
 	c := &child{instance: rand.Text(), wire: near, withdrawn: make(chan struct{}), sockets: socketSet{}}
-	cmd := r.command(env, far)
+	cmd := r.command(env, far, lifeline)
 	cmd.Env = append(cmd.Env, instanceVariable+"="+c.instance)
 	cmd.Stdout = os.Stdout // its own, so that its log outlives the parent
 	cmd.Stderr = stderrInput

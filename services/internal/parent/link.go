@@ -34,6 +34,7 @@ func hideLink() (instance string) {
 	if instance != "" {
 		_ = os.Unsetenv(instanceVariable)
 		syscall.CloseOnExec(wireFD)
+		syscall.CloseOnExec(lifelineFD)
 		syscall.CloseOnExec(binaryFD)
 	}
 	return instance
@@ -46,11 +47,11 @@ type Link struct {
 	Signals  chan os.Signal // the process's own, and SIGTERM if the parent dies
 	Dead     chan string    // instances that the parent has seen die
 	Replaced chan struct{}  // closed once others answer in this child's place
+	Orphaned chan struct{}  // closed if the parent dies
 
 	wire     *wire
 	admitted chan struct{}
 	told     chan struct{} // closed by a leave
-	orphaned chan struct{}
 
 	admit, replace, tell func() // close those channels, once
 
@@ -85,7 +86,7 @@ func Connect(signals <-chan os.Signal) (*Link, error) {
 		wire:     w,
 		admitted: make(chan struct{}),
 		told:     make(chan struct{}),
-		orphaned: make(chan struct{}),
+		Orphaned: make(chan struct{}),
 		granted:  make(chan granted, 1),
 	}
 	l.admit = sync.OnceFunc(func() { close(l.admitted) })
@@ -138,7 +139,7 @@ func (l *Link) Listen(ctx context.Context, name, addr string) (_ net.Listener, a
 	var g granted
 	select {
 	case g = <-l.granted:
-	case <-l.orphaned:
+	case <-l.Orphaned:
 		g.err = errors.New("the parent is gone")
 	}
 	if g.err != nil {
@@ -201,7 +202,7 @@ func (l *Link) outliveParent() {
 		l.mu.Unlock()
 	}
 	l.tell()
-	close(l.orphaned)
+	close(l.Orphaned)
 	l.Signals <- syscall.SIGTERM
 }
 

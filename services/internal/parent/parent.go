@@ -42,6 +42,9 @@ type Options struct {
 	Env    []string // of the children
 	Log    *slog.Logger
 
+	// Lifeline is a file that each child holds open until it exits, or nil.
+	Lifeline *os.File
+
 	// Idle has the parent start with no child, and wait for a reload where it
 	// would otherwise give up.
 	Idle bool
@@ -167,7 +170,7 @@ func (p *Parent) begin() error {
 }
 
 func (p *Parent) start(r *release) (*child, error) {
-	c, err := startChild(r, p.Env, p.events)
+	c, err := startChild(r, p.Env, p.Lifeline, p.events)
 	if err != nil {
 		return nil, err
 	}

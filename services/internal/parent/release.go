@@ -102,9 +102,10 @@ func (r *release) close() {
 	}
 }
 
-// command runs the release, with wire as its descriptor wireFD.
-func (r *release) command(env []string, wire *os.File) *exec.Cmd {
-	cmd := &exec.Cmd{Path: r.path, Args: []string{os.Args[0], "run"}, Dir: r.dir, ExtraFiles: []*os.File{wire}}
+// command runs the release, with the files that a child expects.
+func (r *release) command(env []string, wire, lifeline *os.File) *exec.Cmd {
+	cmd := &exec.Cmd{Path: r.path, Args: []string{os.Args[0], "run"}, Dir: r.dir}
+	cmd.ExtraFiles = []*os.File{wire, lifeline}
 	if _, err := os.Stat(r.dir); err != nil { // old releases get deleted
 		cmd.Dir = resolved(r.origin.Dir)
 	}

@@ -84,7 +84,7 @@ func (p *Parent) failRestart(exitCode int, err error) {
 	switch {
 	case r.first: // it has said why, as in a plain run
 		p.giveUp(exitCode)
-	case r.failedStarts < maxFailedStarts:
+	case r.failedStarts < maxFailedStarts || p.reloading != nil:
 		p.Log.Error("child failed to start", "error", err)
 		p.backOff(maxStartBackoff)
 	default:

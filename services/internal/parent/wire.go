@@ -53,7 +53,8 @@ type (
 const (
 	instanceVariable = "LASTCALL_INSTANCE"
 	wireFD           = 3
-	binaryFD         = 4 // only if the binary is no longer at its path
+	lifelineFD       = 4 // it only holds it
+	binaryFD         = 5 // only if the binary is no longer at its path
 )
 
 // sendTimeout keeps a frozen peer, once its buffer is full, from freezing the sender.
