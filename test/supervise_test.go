@@ -318,12 +318,11 @@ func TestAFirstInterruptDoesNotHurryAnOldChild(t *testing.T) {
 
 func TestReloadsThatOverlapOrMeetAStopLeaveNoProcess(t *testing.T) {
 	p := newSite(t).supervise("")
+	rig.Must(t, syscall.Kill(p.child(), syscall.SIGUSR2)) // as a signal sent by name would
 	var answers []<-chan string
 	for range 4 {
 		answers = append(answers, inBackground(p.reload))
-		for _, pid := range append(p.Descendants()[:1], p.Process.Process.Pid) {
-			_ = syscall.Kill(pid, syscall.SIGUSR2)
-		}
+		p.Signal(syscall.SIGUSR2)
 	}
 	for _, answer := range answers {
 		has(t, <-answer, "exit 0")

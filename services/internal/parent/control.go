@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -67,7 +68,8 @@ func (p *Parent) Publish(services []string) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	text, _ := json.Marshal(card{os.Getpid(), p.Origin.Program, p.Origin.Dir, services}) // plain fields
+	program, _ := exec.LookPath(p.Origin.Program) // the asker may have another PATH
+	text, _ := json.Marshal(card{os.Getpid(), program, p.Origin.Dir, services}) // plain fields
 	if err := os.WriteFile(base+cardSuffix, text, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
