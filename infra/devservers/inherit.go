@@ -16,7 +16,7 @@ func Inherit(dir string) (release func(), err error) {
 		return nil, err
 	}
 	if sockets, own := socketsOf(dir); own {
-		_ = os.WriteFile(filepath.Join(sockets, "stopping"), nil, 0o600) // or the next runner does not wait
+		_ = os.WriteFile(filepath.Join(sockets, stoppingFile), nil, 0o600) // or the next runner does not wait
 	}
 	return func() { _ = lock.Unlock() }, nil
 }

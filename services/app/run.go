@@ -66,7 +66,6 @@ func (c *command) runAsChild(link *parent.Link) error {
 	return c.runApp(Launch{
 		parent:   link,
 		serving:  link.Ready,
-		Ready:    func() { link.Ready(0) },
 		stopping: link.Stopping,
 		replaced: link.Replaced,
 		instance: link.Instance,

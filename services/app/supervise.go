@@ -146,7 +146,8 @@ func (c *command) reload() error {
 		case <-ctx.Done():
 		}
 	}()
-	if err := parent.Ask(ctx, origin, c.cfg.Services); err != nil {
+	cfg, _ := config.Load() // any mistake is for the new child to find, in the parent's environment
+	if err := parent.Ask(ctx, origin, cfg.Services); err != nil {
 		return err
 	}
 	_, err = fmt.Println("reload complete")
