@@ -233,7 +233,7 @@ func TestTheWorkOfACrashedChildRunsAgainAtOnce(t *testing.T) {
 	has(t, p.reload(), "exit 0")
 	rig.Must(t, syscall.Kill(draining, syscall.SIGKILL))
 	crashed = time.Now()
-	p.AwaitCount("task began", 6)
+	p.AwaitCount("task began", 5) // two deaths have made suspects of them, which take turns
 	within(t, "running again after a death in a drain", time.Since(crashed), 2*time.Second)
 }
 
