@@ -92,6 +92,7 @@ func TestHelpAndUnknownCommandsInAnyState(t *testing.T) {
 		{"PARTS=1", "help", "exit 0|supervise|migrate new NAME|Commands of myapp|add-user  |add a user|!setup failed"},
 		{"PARTS=1 LOG_LEVEL=loud", "--help", "exit 0|add-user|!setup failed"},
 		{"PARTS=1 DATABASE_URL=postgre://h REDIS_URL=x SERVICES=web", "help", "exit 0|add-user|!setup failed"},
+		{"PARTS=1 SERVICES=web", "help", "exit 0|add-user|!setup failed"},
 		{"PARTS=broken", "help", "exit 0|migrate|add-user|BUCKET is required"},
 		{"PARTS=1", "ad-user", `exit 2|unknown command "ad-user"|!setup`},
 		{"PARTS=1 LOG_LEVEL=loud", "ad-user", `exit 2|unknown command "ad-user"|!LOG_LEVEL`},

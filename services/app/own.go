@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -139,17 +140,20 @@ func incomplete(setupErr error) error {
 }
 
 // declarations runs setup only to see what it declares, whatever the state of the
-// settings. The app is closed, and may be partial as that of buildPartly.
+// settings. The app is the partial one of buildPartly.
 func (c *command) declarations() (*App, error) {
 	cfg, err := config.Load()
 	if err != nil || checkServers(cfg) != nil {
 		cfg = config.Defaults()
 		cfg.Env, cfg.LogFormat = config.Development, "text"
 	}
-	cfg.Services = nil
-	reader := command{setup: c.setup, signals: c.signals, cfg: withSomeServers(cfg), log: slog.New(slog.DiscardHandler)}
+	errDeclared := errors.New("declared") // spares the checks, whose mistakes are for a run to report
+	setup := func(a *App) error { return cmp.Or(c.setup(a), errDeclared) }
+	reader := command{setup: setup, signals: c.signals, cfg: withSomeServers(cfg), log: slog.New(slog.DiscardHandler)}
 	a, err := reader.buildPartly()
-	a.Close()
+	if errors.Is(err, errDeclared) {
+		return a, nil
+	}
 	return a, err
 }
 

@@ -134,6 +134,8 @@ func TestMistakesInPartsAreFoundAtTheStart(t *testing.T) {
 			a.Resource(app.Closer(name, func() {}))
 		}
 		a.Resource(app.Closer("nothing", (func())(nil)))
+		a.Serve("mail", "127.0.0.1:9001", http.NewServeMux())
+		a.Serve("a,b", "127.0.0.1:9002", http.NewServeMux())
 		for _, name := range []string{"fine", "twice", "twice", "redis", ""} {
 			a.Check(name, check)
 		}
@@ -146,6 +148,7 @@ func TestMistakesInPartsAreFoundAtTheStart(t *testing.T) {
 	})
 	text := fmt.Sprint(err)
 	wantInOrder(t, text, `resource "Mail"`, `resource "database"`, `resource "a/b"`, `resource "nothing"`,
+		`listener "mail"`, `listener "a,b"`,
 		`check "twice"`, `check "redis"`, `check ""`, `check "nothing"`,
 		`command "twice"`, `command "migrate"`, `command "help"`, `command "-x"`, `command "two words"`, `command "nothing"`)
 	if strings.Contains(text, "fine") {
