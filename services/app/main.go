@@ -38,7 +38,7 @@ func (m mistake) Unwrap() error { return m.error }
 
 func mistakef(format string, args ...any) error { return mistake{fmt.Errorf(format, args...)} }
 
-// An ExitCode, as a command's error, is the code that the program exits with. By
+// An ExitCode is an error by which a command picks the program's exit code. By
 // itself it prints nothing; an error that wraps it is printed.
 type ExitCode int
 

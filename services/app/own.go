@@ -87,7 +87,9 @@ func (c *command) own(name string) error {
 	defer release()
 
 	a, err := c.buildPartly()
-	defer a.Close()
+	if err == nil {
+		defer a.Close()
+	}
 	own, known := a.findCommand(name)
 	if !known {
 		if len(servers) > 0 && errors.Is(dataErr, fs.ErrNotExist) {
