@@ -38,7 +38,7 @@ type Server struct {
 	Handler http.Handler
 
 	Delay        time.Duration // how long to go on serving before the drain
-	Timeout      time.Duration // of the drain; zero leaves it to the supervisor
+	Timeout      time.Duration // of the drain, if Delay is skipped
 	MaxBodyBytes int64
 	CORSOrigins  []string
 	Log          *slog.Logger
@@ -97,11 +97,11 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		delay := s.delay()
 		s.beginClosing(delay)
 		wait.For(work, delay)
-	}
-	if s.Timeout > 0 { // the supervisor's limit has room for a delay that may not have been taken
-		var stop func()
-		work, stop = context.WithTimeout(work, s.Timeout)
-		defer stop()
+		if delay < s.Delay { // the supervisor's limit has room for it
+			var stop func()
+			work, stop = context.WithTimeout(work, s.Timeout)
+			defer stop()
+		}
 	}
 	server.StopAccepting(work)
 	<-served

@@ -63,7 +63,7 @@ func runAside(t *testing.T, a *app.App, launch app.Launch) (stop func() <-chan s
 func TestAReplacedProcessStaysReadyAndSkipsTheDelay(t *testing.T) {
 	t.Parallel()
 	cfg := apptest.Servers(t)
-	cfg.ShutdownDelay = time.Hour
+	cfg.ShutdownDelay, cfg.APIShutdownTimeout = time.Hour, 3*time.Second
 	a, err := app.New(cfg, slog.New(slog.DiscardHandler), func(*app.App) error { return nil })
 	if err != nil {
 		t.Fatal(err)
@@ -77,6 +77,8 @@ func TestAReplacedProcessStaysReadyAndSkipsTheDelay(t *testing.T) {
 		probes = append(probes, beginReadyz(t, socket))
 		beginReadyz(t, socket)() // so the one before it has been accepted
 	}
+	beginReadyz(t, launch.API) // never finished, so the drain lasts until its timeout
+	beginReadyz(t, launch.API)()
 	awaitClosed := func(socket net.Listener) {
 		apptest.Eventually(t, "the socket is closed", func() bool {
 			return errors.Is(socket.(*net.TCPListener).SetDeadline(time.Time{}), net.ErrClosed)

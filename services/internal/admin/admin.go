@@ -58,13 +58,17 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		Handler: s.closingIfReplaced(s.handler()), Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
 	})
 	defer server.Close()
-	served := make(chan error, 1)
-	go func() { served <- server.Serve() }()
+	var serveErr error
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		serveErr = server.Serve()
+	}()
 	ready()
 
 	select {
-	case err := <-served:
-		return err
+	case <-served:
+		return serveErr
 	case <-s.Replaced:
 	case <-ctx.Done():
 	}

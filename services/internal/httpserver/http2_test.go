@@ -61,7 +61,7 @@ func (c rawClient) send(frames ...string) {
 	}
 }
 
-func (c rawClient) next() (kind, flags byte, stream uint32, payload string) {
+func (c rawClient) next() (kind byte, stream uint32, payload string) {
 	c.t.Helper()
 	var header [frameHeaderSize]byte
 	_, err := io.ReadFull(c, header[:])
@@ -72,14 +72,14 @@ func (c rawClient) next() (kind, flags byte, stream uint32, payload string) {
 	if err != nil {
 		c.t.Fatal("read a frame:", err)
 	}
-	return header[3], header[4], binary.BigEndian.Uint32(header[5:]), string(body)
+	return header[3], binary.BigEndian.Uint32(header[5:]), string(body)
 }
 
 // await returns the payload of the next such frame. It lets no GOAWAY pass.
 func (c rawClient) await(wanted byte, on uint32) string {
 	c.t.Helper()
 	for {
-		kind, _, stream, payload := c.next()
+		kind, stream, payload := c.next()
 		if kind == wanted && stream == on {
 			return payload
 		}
@@ -197,7 +197,7 @@ func TestUnfinishedHeadersAreCutExceptInADrain(t *testing.T) {
 			slow.send(whole[:sent])
 			drain()
 			slow.awaitGoAway(anyStream)
-			time.Sleep(silenceTime) // past both limits
+			time.Sleep(2 * silenceTime) // past both limits
 			slow.send(whole[sent:])
 			slow.await(frameData, 1)
 		})
@@ -274,7 +274,7 @@ func TestTheDrainWaitsForAnAnswerThatIsNotSentYet(t *testing.T) {
 	time.Sleep(silenceTime + 2*shortLimit)
 	c.send(frame(frameWindow, 0, 0, number(size)))
 	for got := 0; got < size; {
-		if kind, _, _, payload := c.next(); kind == frameData {
+		if kind, _, payload := c.next(); kind == frameData {
 			got += len(payload)
 		}
 	}
