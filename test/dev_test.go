@@ -37,7 +37,8 @@ func setup(a *app.App) error {
 	a.Router.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		var rows, since string
 		err := a.DB.QueryRow("SELECT count(*), pg_postmaster_start_time() FROM items").Scan(&rows, &since)
-		fmt.Fprintf(w, "word=%s colour=%s rows=%s env=%s error=%v since=%s", word, os.Getenv("COLOUR"), rows, a.Config.Env, err, since)
+		fmt.Fprintf(w, "word=%s colour=%s rows=%s env=%s error=%v since=%s",
+			word, os.Getenv("COLOUR"), rows, a.Config.Env, err, since)
 	})
 	a.Router.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) { os.Exit(3) })
 	return prepare()

@@ -101,7 +101,8 @@ func (c *command) tellMigrations(answer string) error {
 		if dir != "" {
 			dir, _ = filepath.Abs(dir) // none, if the working directory has gone
 		}
-		return errors.Join(setupErr, os.WriteFile(answer, []byte(dir), 0o600))
+		writeErr := os.WriteFile(answer, []byte(dir), 0o600) //nolint:gosec // dev named it
+		return errors.Join(setupErr, writeErr)
 	})
 	if err == nil {
 		a.Close()

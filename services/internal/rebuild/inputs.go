@@ -112,7 +112,8 @@ func (in *inputs) mayHoldInputs(dir string) bool {
 	return slices.ContainsFunc(in.trees, func(t tree) bool { return t.enters(dir) })
 }
 
-var sourceExtensions = strings.Fields(".go .s .S .sx .c .cc .cpp .cxx .m .h .hh .hpp .hxx .f .F .for .f90 .swig .swigcxx .syso")
+var sourceExtensions = strings.Fields(
+	".go .s .S .sx .c .cc .cpp .cxx .m .h .hh .hpp .hxx .f .F .for .f90 .swig .swigcxx .syso")
 
 // isSource reports whether go build reads a file of this name in a package's folder.
 func isSource(name string) bool {

@@ -37,7 +37,8 @@ func (p program) list(ctx context.Context) (listing, error) {
 	if err != nil {
 		return listing{}, err
 	}
-	packages, err := ask[goPackage](ctx, p, slices.Concat([]string{"list", "-e", "-deps", fields}, p.flags, []string{p.path})...)
+	listDeps := slices.Concat([]string{"list", "-e", "-deps", fields}, p.flags, []string{p.path})
+	packages, err := ask[goPackage](ctx, p, listDeps...)
 	if err != nil {
 		return listing{}, err
 	}
