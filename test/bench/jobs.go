@@ -158,10 +158,11 @@ func (b *bench) fill(c contender) {
 // addJobs stores jobs that were submitted yesterday. With no type they have ten.
 func (b *bench) addJobs(n int, jobType, queue, status, dueIn string) {
 	b.postgres.DB.MustExec(`
-		INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, max_attempts, timeout_ms, status, run_at, finished_at)
+		INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, max_attempts, timeout_ms,
+			status, setback, run_at, finished_at)
 		SELECT (lpad(to_hex(extract(epoch FROM now() - interval '1 day')::bigint * 1000 + n), 12, '0') || left(md5($2), 20))::uuid,
 			coalesce(nullif($2, ''), 'type ' || n % 10), $3, json_build_object('message', repeat('x', 84)), 100, 1, 1000,
-			$4, now() + $5::interval, CASE WHEN $4 <> 'pending' THEN now() END
+			$4, CASE $4 WHEN 'failed' THEN $4 END, now() + $5::interval, CASE WHEN $4 <> 'pending' THEN now() END
 		FROM generate_series(1, $1) n`, n, jobType, queue, status, dueIn)
 	b.postgres.DB.MustExec("VACUUM ANALYZE lastcall_jobs")
 	b.postgres.DB.MustExec("CHECKPOINT")

@@ -29,6 +29,7 @@ type Claim struct {
 	Resume               []byte // the checkpoint of an earlier run
 
 	worker             string
+	place              string                          // the ctid of its row, when it was claimed
 	result, checkpoint atomic.Pointer[json.RawMessage] // for the outcome
 }
 
@@ -131,13 +132,14 @@ type Outcome struct {
 	Verdict Verdict
 	Delay   time.Duration // before a retry
 
+	place              string
 	lastError          string
 	result, checkpoint json.RawMessage
 }
 
 // Outcome ends the claim with what its handler has kept. failure may be nil.
 func (c *Claim) Outcome(verdict Verdict, failure error) Outcome {
-	o := Outcome{Ref: c.Ref, Verdict: verdict}
+	o := Outcome{Ref: c.Ref, Verdict: verdict, place: c.place}
 	if failure != nil {
 		o.lastError = errorText(failure)
 	}

@@ -138,12 +138,14 @@ func TestPlansMadeForASmallTableSuitALargeOne(t *testing.T) {
 	const add = `INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at)
 		SELECT gen_random_uuid(), 't', 'default', '1', 1, 1, now() FROM generate_series(1, $1)`
 	// A claim, its outcomes, and the same outcomes again, which asks for the jobs' states.
-	const trade = `DO $$ DECLARE ids uuid[]; claims bigint[]; BEGIN
-		SELECT array_agg(id), array_agg(claim) INTO ids, claims FROM lastcall_trade('w', NULL, NULL, NULL, NULL, NULL, NULL, NULL,
+	const trade = `DO $$ DECLARE ids uuid[]; claims bigint[]; places tid[]; BEGIN
+		SELECT array_agg(id), array_agg(claim), array_agg(row_place) INTO ids, claims, places
+		FROM lastcall_trade('w', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
 			'{default}', '{t}', '{-infinity}', '{00000000-0000-0000-0000-000000000000}', '{2}', 1000, false) WHERE kind = 'job';
 		FOR again IN 1 .. 2 LOOP
-			PERFORM lastcall_trade('w', ids, claims, '{completed,completed}', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, false);
+			PERFORM lastcall_trade('w', ids, claims, places, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, false);
 		END LOOP;
+		PERFORM lastcall_newest(queue, type, stage, '', '80000000-0000-0000-0000-000000000000', 5) FROM lastcall_groups();
 	END $$`
 	const rowsRead = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'lastcall_jobs%'`
 	for _, size := range []int{2, 30, 300} {

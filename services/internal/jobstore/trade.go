@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/lib/pq"
@@ -83,18 +84,23 @@ func (w *Worker) Trade(ctx context.Context, offer Offer) (Deal, error) {
 }
 
 func outcomeColumns(outcomes []Outcome) []any {
-	var ids, verdicts, errs, results, checkpoints pq.StringArray
+	var ids, places, results, verdicts, errs, checkpoints pq.StringArray
 	var numbers, delays pq.Int64Array
+	allComplete := !slices.ContainsFunc(outcomes, func(o Outcome) bool { return o.Verdict != Complete })
 	for _, o := range outcomes {
 		ids = append(ids, o.ID)
 		numbers = append(numbers, o.Number)
+		results = append(results, string(o.result))
+		if allComplete {
+			places = append(places, o.place)
+			continue
+		}
 		verdicts = append(verdicts, string(o.Verdict))
 		delays = append(delays, o.Delay.Milliseconds())
 		errs = append(errs, o.lastError)
-		results = append(results, string(o.result))
 		checkpoints = append(checkpoints, string(o.checkpoint))
 	}
-	return []any{ids, numbers, verdicts, delays, errs, results, checkpoints}
+	return []any{ids, numbers, places, results, verdicts, delays, errs, checkpoints}
 }
 
 func wantColumns(wants []Want) []any {
@@ -114,14 +120,14 @@ func wantColumns(wants []Want) []any {
 func (w *Worker) readRow(rows *sql.Rows, deal *Deal) error {
 	var (
 		kind                                     string
-		id, status, queue, jobType               sql.NullString
+		id, status, queue, jobType, place        sql.NullString
 		number, attempts, maxAttempts, timeoutMS sql.NullInt64
 		more, suspect                            sql.NullBool
 		runAt                                    sql.NullTime
 		payload, headers, checkpoint             []byte
 	)
 	err := rows.Scan(&kind, &more, &runAt, &id, &number, &status, &queue, &jobType,
-		&attempts, &maxAttempts, &timeoutMS, &suspect, &payload, &headers, &checkpoint)
+		&attempts, &maxAttempts, &timeoutMS, &suspect, &payload, &headers, &checkpoint, &place)
 	if err != nil {
 		return err
 	}
@@ -144,6 +150,7 @@ func (w *Worker) readRow(rows *sql.Rows, deal *Deal) error {
 			Payload:     payload,
 			Resume:      checkpoint,
 			worker:      w.name,
+			place:       place.String,
 		}
 		if headers != nil {
 			_ = json.Unmarshal(headers, &c.Headers) // they only label the log

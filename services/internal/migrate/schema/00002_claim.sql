@@ -23,23 +23,29 @@ DROP INDEX lastcall_jobs_by_status, lastcall_jobs_by_type, lastcall_jobs_by_queu
 
 UPDATE lastcall_jobs SET setback = status WHERE status IN ('failed', 'cancelled');
 
+-- This runs after the update, as a trigger before it would lock every row first.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_note_setback() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    NEW.setback := CASE WHEN NEW.status IN ('failed', 'cancelled') THEN NEW.status END;
-    RETURN NEW;
+    UPDATE lastcall_jobs SET setback = CASE WHEN status IN ('failed', 'cancelled') THEN status END WHERE id = NEW.id;
+    RETURN NULL;
 END $$;
 -- +goose StatementEnd
-CREATE TRIGGER lastcall_note_setback BEFORE INSERT OR UPDATE OF status ON lastcall_jobs FOR EACH ROW
-    WHEN (NEW.setback IS NOT NULL OR NEW.status = 'failed' OR NEW.status = 'cancelled')
+CREATE TRIGGER lastcall_note_setback AFTER UPDATE OF status ON lastcall_jobs FOR EACH ROW
+    WHEN (coalesce(NEW.setback <> NEW.status, NEW.status = ANY ('{failed,cancelled}')))
     EXECUTE FUNCTION lastcall_note_setback();
 
 -- A stage is a status, except that pending and running are both unfinished.
 CREATE FUNCTION lastcall_stage(finished_at timestamptz, setback text) RETURNS text LANGUAGE sql IMMUTABLE
     AS $$ SELECT CASE WHEN finished_at IS NULL THEN 'unfinished' ELSE coalesce(setback, 'completed') END $$;
 
+-- A group is the jobs of one queue, type and stage. Its number is quicker to index than its names.
+CREATE FUNCTION lastcall_group(queue text, type text, stage text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(queue COLLATE "C", hashtextextended(type COLLATE "C", hashtextextended(stage COLLATE "C", 0)))
+$$;
+
 CREATE INDEX lastcall_jobs_lanes ON lastcall_jobs (queue, type, run_at, id) WHERE finished_at IS NULL;
-CREATE INDEX lastcall_jobs_groups ON lastcall_jobs (queue, type, lastcall_stage(finished_at, setback), id);
+CREATE INDEX lastcall_jobs_groups ON lastcall_jobs (lastcall_group(queue, type, lastcall_stage(finished_at, setback)), id);
 
 -- lz4 is many times quicker than the default, where the server has it.
 -- +goose StatementBegin
@@ -151,6 +157,26 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+-- lastcall_complete is a quicker lastcall_record for jobs that have all completed.
+-- It looks for each row where the claim left it, and gives up if one is locked.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_complete(me text, ids uuid[], claims bigint[], places tid[], results text[])
+RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+DECLARE
+    stored integer;
+BEGIN
+    UPDATE lastcall_jobs j
+    SET status = 'completed', finished_at = now(), crashes = 0, result = nullif(o.result, '')::json, checkpoint = NULL
+    FROM unnest(ids, claims, places, results) AS o(id, claim, place, result)
+    WHERE j.ctid = o.place AND (j.id = o.id) IS TRUE -- so spelled that the primary key is not read
+        AND j.delivery = o.claim AND j.status = 'running' AND j.worker = me;
+    GET DIAGNOSTICS stored = ROW_COUNT;
+    RETURN stored = cardinality(ids);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+-- +goose StatementEnd
+
 -- lastcall_end_cancelled_run lets a job start at once that was cancelled while it
 -- ran, and then retried. Until now it had to wait for that run.
 -- +goose StatementBegin
@@ -164,6 +190,7 @@ $$;
 -- the oldest due jobs of each queue. Each lane is read from a cursor, so the time
 -- does not grow with the dead rows that an old snapshot keeps behind it.
 --
+-- Outcomes come with places if all are completions, and else with verdicts.
 -- The lanes of a queue stand together, and each has its queue's number in wanted.
 -- A suspect is a job that two workers have died under. Only one is claimed, and
 -- only if allowed; the others wait a second. No job is claimed once room is used up.
@@ -175,17 +202,20 @@ $$;
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_trade(
     me text,
-    ids uuid[], claims bigint[], verdicts text[], delays_ms bigint[], errors text[], results text[], checkpoints text[],
+    ids uuid[], claims bigint[], places tid[], results text[],
+    verdicts text[], delays_ms bigint[], errors text[], checkpoints text[],
     queues text[], types text[], cursor_times timestamptz[], cursor_ids uuid[], wanted integer[],
     room bigint, suspect_allowed boolean
 ) RETURNS TABLE (
     kind text, more boolean, run_at timestamptz, id uuid, claim bigint, status text, queue text, type text,
-    attempts integer, max_attempts integer, timeout_ms bigint, suspect boolean, payload json, headers json, checkpoint json
+    attempts integer, max_attempts integer, timeout_ms bigint, suspect boolean, payload json, headers json, checkpoint json,
+    row_place tid
 ) LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET enable_sort = off SET enable_incremental_sort = off
 AS $$
 DECLARE
+    all_stored boolean := true;
     oldest integer[]; -- the lane of each of the queue's oldest jobs; NULL if it has one lane
     share integer;
     seen integer;
@@ -194,7 +224,16 @@ DECLARE
     taken tid[];
     deferred tid[];
 BEGIN
-    IF ids IS NOT NULL AND NOT lastcall_record(me, ids, claims, verdicts, delays_ms, errors, results, checkpoints) THEN
+    IF places IS NOT NULL THEN
+        all_stored := lastcall_complete(me, ids, claims, places, results);
+        IF NOT all_stored THEN
+            verdicts := array_fill('completed'::text, ARRAY[cardinality(ids)]);
+        END IF;
+    END IF;
+    IF verdicts IS NOT NULL THEN
+        all_stored := lastcall_record(me, ids, claims, verdicts, delays_ms, errors, results, checkpoints);
+    END IF;
+    IF NOT all_stored THEN
         kind := 'state';
         FOR id, claim, status, cancelled_run IN
             SELECT o.id, j.delivery, j.status, j.run_ends_by IS NOT NULL AND j.delivery = o.claim
@@ -269,7 +308,7 @@ BEGIN
             run_ends_by = NULL, delivery = j.delivery + 1, attempts = j.attempts + 1
         WHERE j.ctid = ANY (taken)
         RETURNING 'job', NULL::boolean, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
-            j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint;
+            j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint, j.ctid;
     END IF;
 END $$;
 -- +goose StatementEnd
@@ -313,13 +352,15 @@ CREATE FUNCTION lastcall_groups() RETURNS TABLE (queue text, type text, stage te
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET enable_incremental_sort = off
 AS $$
+DECLARE
+    last_group bigint := -9223372036854775807;
 BEGIN
-    SELECT '', '', '' INTO queue, type, stage;
     LOOP
-        SELECT j.queue, j.type, lastcall_stage(j.finished_at, j.setback) INTO queue, type, stage FROM lastcall_jobs j
-        WHERE (j.queue, j.type, lastcall_stage(j.finished_at, j.setback))
-            > (lastcall_groups.queue, lastcall_groups.type, stage)
-        ORDER BY 1, 2, 3 LIMIT 1;
+        SELECT lastcall_group(j.queue, j.type, lastcall_stage(j.finished_at, j.setback)),
+            j.queue, j.type, lastcall_stage(j.finished_at, j.setback)
+        INTO last_group, queue, type, stage
+        FROM lastcall_jobs j WHERE lastcall_group(j.queue, j.type, lastcall_stage(j.finished_at, j.setback)) > last_group
+        ORDER BY 1 LIMIT 1;
         EXIT WHEN NOT FOUND;
         RETURN NEXT;
     END LOOP;
@@ -333,11 +374,14 @@ RETURNS SETOF uuid LANGUAGE plpgsql STABLE ROWS 50
 SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
 SET enable_sort = off SET enable_incremental_sort = off
 AS $$
+DECLARE
+    wanted bigint := lastcall_group(of_queue, of_type, of_stage);
 BEGIN
     RETURN QUERY SELECT j.id FROM lastcall_jobs j
-    WHERE j.queue = of_queue AND j.type = of_type AND j.id < before AND of_status IN ('', j.status)
-        AND lastcall_stage(j.finished_at, j.setback) BETWEEN of_stage AND of_stage
-    ORDER BY lastcall_stage(j.finished_at, j.setback) DESC, j.id DESC LIMIT most;
+    WHERE (lastcall_group(j.queue, j.type, lastcall_stage(j.finished_at, j.setback)), j.id) < (wanted, before)
+        AND lastcall_group(j.queue, j.type, lastcall_stage(j.finished_at, j.setback)) >= wanted
+        AND of_status IN ('', j.status)
+    ORDER BY lastcall_group(j.queue, j.type, lastcall_stage(j.finished_at, j.setback)) DESC, j.id DESC LIMIT most;
 END $$;
 -- +goose StatementEnd
 
