@@ -276,7 +276,7 @@ func TestAStopServesTheBacklogAndThenRefuses(t *testing.T) {
 	child := p.child()
 	rig.Must(t, syscall.Kill(child, syscall.SIGSTOP)) // the parent wakes it for the drain
 	var backlog []net.Conn
-	for range 100 {
+	for range 900 { // more than it accepts before the drain begins
 		conn, err := net.Dial("tcp", rig.Addr(p.port))
 		rig.Must(t, err)
 		defer conn.Close()
