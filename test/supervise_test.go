@@ -260,7 +260,9 @@ func TestTheParentGivesUpWhenNoChildGetsReady(t *testing.T) {
 func TestAFirstChildThatFailsEndsTheParentAsAPlainRun(t *testing.T) {
 	s := newSite(t)
 	for dotenv, want := range map[string]string{
-		"SERVICES=web": "exit 2|unknown service", "BREAK=service": "exit 1|no licence", "RELOAD_TIMEOUT=0s": "exit 2|RELOAD_TIMEOUT",
+		"SERVICES=web":      "exit 2|unknown service",
+		"BREAK=service":     "exit 1|no licence",
+		"RELOAD_TIMEOUT=0s": "exit 2|RELOAD_TIMEOUT",
 	} {
 		_, cmd := s.prepareParent(dotenv)
 		p := rig.Start(t, cmd)

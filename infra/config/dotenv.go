@@ -102,7 +102,7 @@ var pinnedDotenv = sync.OnceValues(func() (text string, pinned bool) {
 })
 
 func dotenvText(dir string) (string, error) {
-	raw, err := os.ReadFile(filepath.Join(dir, dotenvFile))
+	raw, err := os.ReadFile(filepath.Join(dir, dotenvFile)) //nolint:gosec // the program's own folder
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}

@@ -127,7 +127,8 @@ func (c *command) build() (*App, error) {
 func activatedSocket() (net.Listener, error) {
 	sockets, err := activation.Listeners()
 	if err != nil || len(sockets) > 1 || len(sockets) == 1 && sockets[0] == nil {
-		return nil, mistake{errors.Join(errors.New("LISTEN_FDS: socket activation takes one listening stream socket"), err)}
+		rule := errors.New("LISTEN_FDS: socket activation takes one listening stream socket")
+		return nil, mistake{errors.Join(rule, err)}
 	}
 	if len(sockets) == 0 {
 		return nil, nil

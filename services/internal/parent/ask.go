@@ -71,7 +71,8 @@ func findParents() (running []found, err error) {
 		if err == nil {
 			_ = conn.Close()
 		}
-		if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &f.card) == nil {
+		text, err := os.ReadFile(path) //nolint:gosec // in this user's own folder
+		if err == nil && json.Unmarshal(text, &f.card) == nil {
 			running = append(running, f)
 		}
 	}
@@ -80,8 +81,9 @@ func findParents() (running []found, err error) {
 
 // choose picks the asker's parent, and never guesses between two.
 func choose(running []found, own Origin, services []string) (found, error) {
-	ownBinary, _ := own.binary()                                                        // an empty one matches nothing below
-	isMain := func(f found) bool { return strconv.Itoa(f.PID) == os.Getenv("MAINPID") } // in systemd's ExecReload
+	ownBinary, _ := own.binary()    // an empty one matches nothing below
+	mainPID := os.Getenv("MAINPID") // systemd sets it for ExecReload
+	isMain := func(f found) bool { return strconv.Itoa(f.PID) == mainPID }
 	samePath := func(f found) bool { return f.Program == own.Program }
 	sameDir := func(f found) bool { return resolved(f.Dir) == resolved(own.Dir) }
 	sameServices := func(f found) bool { return len(services) > 0 && slices.Equal(f.Services, services) }
@@ -103,7 +105,7 @@ func choose(running []found, own Origin, services []string) (found, error) {
 	case 1:
 		return matches[0], nil
 	}
-	text := "more than one parent runs this program; reload from the folder of one, or with its SERVICES, or its pid in MAINPID:"
+	text := "more than one parent runs this program; choose one by its folder, its SERVICES, or its pid in MAINPID:"
 	for _, f := range matches {
 		text += fmt.Sprintf("\n  pid %d in %s, SERVICES=%s", f.PID, f.Dir, strings.Join(f.Services, ","))
 	}

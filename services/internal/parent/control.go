@@ -68,7 +68,7 @@ func (p *Parent) Publish(services []string) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	program, _ := exec.LookPath(p.Origin.Program) // the asker may have another PATH
+	program, _ := exec.LookPath(p.Origin.Program)                               // the asker may have another PATH
 	text, _ := json.Marshal(card{os.Getpid(), program, p.Origin.Dir, services}) // plain fields
 	if err := os.WriteFile(base+cardSuffix, text, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())

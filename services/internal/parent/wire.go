@@ -79,7 +79,7 @@ func newWire() (*wire, *os.File, error) {
 	if err != nil {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
-	far := os.NewFile(uintptr(pair[1]), "wire") //nolint:gosec // a descriptor
+	far := os.NewFile(uintptr(pair[1]), "wire")
 	near, err := openWire(pair[0])
 	if err != nil {
 		return nil, nil, errors.Join(err, far.Close())
@@ -89,7 +89,7 @@ func newWire() (*wire, *os.File, error) {
 
 // openWire takes fd over.
 func openWire(fd int) (*wire, error) {
-	file := os.NewFile(uintptr(fd), "wire") //nolint:gosec // a descriptor
+	file := os.NewFile(uintptr(fd), "wire")
 	defer file.Close()
 	conn, err := net.FileConn(file)
 	if err != nil {
@@ -143,7 +143,7 @@ func (w *wire) takeListener() (net.Listener, error) {
 	}
 	// Unlike the File of a listener, such a file never puts the socket, which
 	// other processes are using, into blocking mode.
-	file := os.NewFile(uintptr(w.received[0]), "listener") //nolint:gosec // a descriptor
+	file := os.NewFile(uintptr(w.received[0]), "listener")
 	defer file.Close()
 	w.received = w.received[1:]
 	return net.FileListener(file)
