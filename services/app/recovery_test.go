@@ -230,7 +230,7 @@ func TestRecoveryWaitsForEachServerApart(t *testing.T) {
 	s.holdLeases()
 	s.Redis.Do(t.Context(), "ACL", "SETUSER", "default", "-smembers")
 	lock := s.DB.MustBegin()
-	defer lock.Rollback()
+	defer func() { _ = lock.Rollback() }()
 	lock.MustExec("SELECT FROM lastcall_workers WHERE id = 'A' FOR UPDATE")
 
 	next := s.start("B", "default", "A").await("recovering the work of a dead process", "singleton active")
