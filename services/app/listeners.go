@@ -39,7 +39,7 @@ func (a *App) Serve(name, addr string, handler http.Handler) {
 }
 
 // ListenLocally moves the listeners that SERVICES selects to free ports on
-// loopback, and returns their addresses by name. It is for tests, before Run.
+// loopback, and returns their addresses by name. Package apptest calls it.
 func (a *App) ListenLocally(ctx context.Context) (map[string]string, error) {
 	a.mustBeDeclaring("ListenLocally")
 	addrs := map[string]string{}
@@ -48,12 +48,11 @@ func (a *App) ListenLocally(ctx context.Context) (map[string]string, error) {
 		if !a.Config.Runs(l.name) {
 			continue
 		}
-		if l.socket == nil {
-			var err error
-			if l.socket, err = api.Listen(ctx, "127.0.0.1:0"); err != nil {
-				return nil, err
-			}
+		socket, err := api.Listen(ctx, "127.0.0.1:0")
+		if err != nil {
+			return nil, err
 		}
+		l.socket = socket
 		addrs[l.name] = l.socket.Addr().String()
 	}
 	return addrs, nil

@@ -22,15 +22,15 @@ import (
 // startListening also returns the URLs of the listeners.
 func startListening(t *testing.T, cfg config.Config, setup func(*app.App)) (*apptest.App, map[string]string) {
 	t.Helper()
-	urls := map[string]string{}
-	return apptest.StartOn(t, cfg, func(a *app.App) error {
+	a := apptest.StartOn(t, cfg, func(a *app.App) error {
 		setup(a)
-		addrs, err := a.ListenLocally(t.Context())
-		for name, addr := range addrs {
-			urls[name] = "http://" + addr
-		}
-		return err
-	}), urls
+		return nil
+	})
+	urls := map[string]string{}
+	for name, addr := range a.Addrs {
+		urls[name] = "http://" + addr
+	}
+	return a, urls
 }
 
 // fetch returns the answer as text, or the error.

@@ -40,6 +40,7 @@ const patience = time.Minute
 // An App is one running process of the program.
 type App struct {
 	URL, AdminURL string
+	Addrs         map[string]string // of the program's listeners, by name, such as "127.0.0.1:40123"
 	Config        config.Config
 
 	// These are the test's own, so they still work after a drain.
@@ -97,6 +98,8 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 		must(err)
 		a.URL = "http://" + launch.API.Addr().String()
 	}
+	a.Addrs, err = program.ListenLocally(t.Context())
+	must(err)
 
 	var report supervisor.Report
 	ctx, stop := context.WithCancel(context.Background())
