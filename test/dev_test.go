@@ -144,7 +144,10 @@ func TestDevInAUsersModule(t *testing.T) {
 	s.awaitAnswer("rows=1")
 	equal(t, "builds", strings.Count(s.Process.Log(), "INF build complete"), 2)
 
+	s.save("stuck", `println("hanging"); select {}`)
+	s.awaitLog("hanging", 1)
 	s.save("fourth", "return nil")
+	s.awaitLog("a newer build took its place", 1)
 	s.awaitAnswer("word=fourth")
 	stopClient()
 

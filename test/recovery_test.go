@@ -48,4 +48,8 @@ func TestWorkRunsAgainAtOnceAfterACrashUnderSupervise(t *testing.T) {
 		parent.AwaitCount("endless began", 5)
 		parent.AwaitCount("found tasks of a dead worker", 2).AwaitCount("found jobs of a dead worker", 2)
 	})
+	rig.Until(t, "both deaths are on record", func() bool { return s.count("lastcall_instances WHERE died") == 2 })
+	status := rig.Start(t, rig.Command(s.env, testApp, "status"))
+	equal(t, "exit code", status.Exit(), 0)
+	has(t, status.Log(), "died without a report", "died without a report")
 }

@@ -36,6 +36,7 @@ func (p parts) worker() children {
 func (p parts) recorder() *history.Recorder {
 	running := slices.DeleteFunc(p.selectable(), func(name string) bool { return !p.Config.Runs(name) })
 	return &history.Recorder{
-		DB: p.postgres.Own, Version: programVersion(), Services: running, Report: p.watcher.shutdown, Log: p.Log,
+		DB: p.postgres.Own, Instance: p.instance, Version: programVersion(), Services: running,
+		Report: p.watcher.shutdown, Log: p.Log,
 	}
 }

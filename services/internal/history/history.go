@@ -4,7 +4,6 @@ package history
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -74,7 +73,7 @@ func (s *Shutdown) Scan(column any) error {
 // Recent returns the instances that run, and the last so many that ended, each
 // the newest first.
 func Recent(ctx context.Context, db *sqlx.DB, limit int) (running, ended []Instance, err error) {
-	const live = "(shutdown IS NULL AND seen_at > now() - interval '30 seconds')"
+	const live = "(shutdown IS NULL AND NOT died AND seen_at > now() - interval '30 seconds')"
 	var all []Instance
 	err = db.SelectContext(ctx, &all, `
 		SELECT name, version, services, started_at, seen_at, shutdown,
@@ -97,6 +96,7 @@ func Recent(ctx context.Context, db *sqlx.DB, limit int) (running, ended []Insta
 // report when it is stopped. Rows are kept for 30 days.
 type Recorder struct {
 	DB       *sqlx.DB
+	Instance string // the ID of its row
 	Version  string
 	Services pq.StringArray
 	Report   func() Shutdown
@@ -108,7 +108,7 @@ type Recorder struct {
 // Run implements the supervisor's Service.
 func (r *Recorder) Run(ctx context.Context, ready func()) error {
 	host, _ := os.Hostname() // the pid alone will do
-	id, name, started := rand.Text(), fmt.Sprintf("%s:%d", host, os.Getpid()), time.Now()
+	id, name, started := r.Instance, fmt.Sprintf("%s:%d", host, os.Getpid()), time.Now()
 	store := func(ctx context.Context, within time.Duration, report []byte) error {
 		ctx, cancel := context.WithTimeout(ctx, within)
 		defer cancel()

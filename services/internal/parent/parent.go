@@ -14,6 +14,7 @@ package parent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"os"
@@ -125,6 +126,9 @@ func (p *Parent) Run(ctx context.Context) (exitCode int, err error) {
 		case e := <-p.events:
 			p.handle(ctx, e)
 		case r := <-p.requests:
+			if r.program != "" && p.reloading != nil { // a build that hangs must not hold up the next
+				p.failReload(errors.New("a newer build took its place"))
+			}
 			p.waiting = append(p.waiting, r)
 		case <-p.reloadDeadline():
 			p.failReload(p.lateError())
