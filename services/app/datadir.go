@@ -11,7 +11,7 @@ import (
 func (c *command) awaitServers() (*devservers.Servers, error) {
 	servers, err := devservers.Await(&c.cfg, c.log, c.signals)
 	if errors.Is(err, devservers.ErrInterrupted) {
-		return nil, exitCode(0)
+		return nil, ExitCode(0)
 	}
 	return servers, err
 }

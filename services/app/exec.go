@@ -57,9 +57,9 @@ func (c *command) relay(cmd *exec.Cmd) error {
 			}
 		case <-exited:
 			if status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
-				return exitCode(128 + int(status.Signal()))
+				return ExitCode(128 + int(status.Signal()))
 			}
-			return exitCode(cmd.ProcessState.ExitCode())
+			return ExitCode(cmd.ProcessState.ExitCode())
 		}
 	}
 }

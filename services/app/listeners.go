@@ -163,7 +163,7 @@ func (p parts) api() children {
 	builtin := mux.NewRouter()
 	builtin.HandleFunc("/health", p.probes.Health).Methods(http.MethodGet)
 	builtin.HandleFunc("/livez", p.probes.Livez).Methods(http.MethodGet)
-	builtin.HandleFunc("/readyz", p.readyz()).Methods(http.MethodGet)
+	builtin.HandleFunc("/readyz", p.probes.Readyz).Methods(http.MethodGet)
 	builtin.HandleFunc("/worker/status", p.probes.WorkerStatus).Methods(http.MethodGet)
 	// Prometheus's client puts expvar on http.DefaultServeMux, which a program may mount.
 	builtin.HandleFunc("/debug/vars", func(w http.ResponseWriter, _ *http.Request) { api.Error(w, http.StatusNotFound, "not found") })
@@ -184,7 +184,8 @@ func (p parts) admin() children {
 	}
 	return quick("admin", &admin.Server{
 		Listen: p.socket("admin", p.Config.AdminAddr), Replaced: p.launch.replaced,
-		Guard: p.Guard, Livez: p.probes.Livez, Readyz: p.readyz(), Metrics: p.metrics, Log: p.Log,
+		Livez: p.probes.Livez, Readyz: p.probes.Readyz, Health: p.probes.Health,
+		Guard: p.Guard, Metrics: p.metrics, Log: p.Log,
 		Sources: admin.Sources{
 			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Schedules: p.scheduler.Upcoming,
 			DB: p.postgres.Own, Queue: p.Queue, Jobs: p.Jobs, Backlog: p.backlog, Timeout: p.Config.HealthCheckTimeout,

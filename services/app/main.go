@@ -44,8 +44,6 @@ type ExitCode int
 
 func (c ExitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
 
-type exitCode = ExitCode
-
 // A command is one invocation of the program.
 type command struct {
 	setup   Setup

@@ -93,7 +93,7 @@ func (c *command) runApp(launch Launch) error {
 	}
 	report := a.Run(context.Background(), launch)
 	launch.explain(report.Err)
-	return exitCode(report.ExitCode())
+	return ExitCode(report.ExitCode())
 }
 
 var errInterrupted = errors.New("interrupted")

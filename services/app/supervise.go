@@ -84,7 +84,7 @@ func (c *command) runParent(builder func(reload reloadFunc) supervisor.Child) er
 	if err != nil {
 		return err
 	}
-	return exitCode(code)
+	return ExitCode(code)
 }
 
 func (c *command) parentOptions() (parent.Options, error) {

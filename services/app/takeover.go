@@ -3,12 +3,10 @@ package app
 import (
 	"context"
 	"net"
-	"net/http"
 	"time"
 
 	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
-	"github.com/lastcall/lastcall/services/internal/probes"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -57,12 +55,6 @@ func (s *heldSocket) Close() error {
 	return s.Listener.Close()
 }
 
-func (w *watcher) hasServed() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.served
-}
-
 func (l Launch) isReplaced() bool {
 	select {
 	case <-l.replaced:
@@ -70,12 +62,6 @@ func (l Launch) isReplaced() bool {
 	default:
 		return false
 	}
-}
-
-// readyz answers for the host, which stays ready when this process is replaced.
-func (p parts) readyz() http.HandlerFunc {
-	host := &probes.Probes{Ready: func() bool { return p.probes.Ready() || p.launch.isReplaced() }}
-	return host.Readyz
 }
 
 // reportingNoDelayIfReplaced keeps the report true: it takes SHUTDOWN_DELAY off
@@ -88,12 +74,4 @@ func (p parts) reportingNoDelayIfReplaced(name string, server supervisor.Service
 		}
 		return err
 	})
-}
-
-func (w *watcher) forgetDelay(name string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	d := w.drainers[name]
-	d.delay = 0
-	w.drainers[name] = d
 }

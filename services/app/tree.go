@@ -26,7 +26,7 @@ func (a *App) tree(launch Launch, w *watcher) *supervisor.Supervisor {
 		quick("history", recorder), // stores the report of all that follows
 		p.admin(),                  // answers during the drain
 		quick("jobs", p.upkeep()),  // warns of unserved queues, and deletes old jobs
-		group(p.servers(), p.worker(), p.own()),
+		group(p.servers(), p.worker(), p.recovery(), p.own()),
 	)...)
 }
 
@@ -58,7 +58,8 @@ func (a *App) newParts(launch Launch, w *watcher) parts {
 	p := parts{
 		App: a, launch: launch, watcher: w,
 		probes: &probes.Probes{
-			Ready: w.ready.Load, Checks: a.checks, Backlog: a.backlog, Timeout: a.Config.HealthCheckTimeout,
+			Ready:  func() bool { return w.ready.Load() || launch.isReplaced() }, // it answers for the host
+			Checks: a.checks, Backlog: a.backlog, Timeout: a.Config.HealthCheckTimeout,
 			Servers: []*probes.Check{{Name: "database", Ask: a.postgres.Ping}, {Name: "redis", Ask: a.redis.Ping}},
 		},
 	}

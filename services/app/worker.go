@@ -13,7 +13,7 @@ import (
 func (p parts) worker() children {
 	cfg := p.Config
 	if !cfg.Runs("worker") {
-		return p.recovery()
+		return nil
 	}
 	w := &executor.Executor{
 		Handlers: &p.handlers, Queues: cfg.WorkerQueues, Concurrency: cfg.WorkerConcurrency, Log: p.Log,
@@ -30,7 +30,7 @@ func (p parts) worker() children {
 	if len(p.schedules) > 0 {
 		members = append(members, quick("scheduler", p.scheduler)...)
 	}
-	return append(members, p.recovery()...)
+	return members
 }
 
 func (p parts) recorder() *history.Recorder {

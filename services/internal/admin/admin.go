@@ -36,12 +36,12 @@ type Sources struct {
 // A Server is the admin service.
 type Server struct {
 	Sources
-	Listen        httpserver.Listen
-	Replaced      <-chan struct{} // closes if a newer process serves the same socket
-	Guard         api.Guard
-	Livez, Readyz http.HandlerFunc
-	Metrics       *Metrics
-	Log           *slog.Logger
+	Listen                httpserver.Listen
+	Replaced              <-chan struct{} // closes if a newer process serves the same socket
+	Guard                 api.Guard
+	Livez, Readyz, Health http.HandlerFunc
+	Metrics               *Metrics
+	Log                   *slog.Logger
 
 	stallTimeout time.Duration // zero for the default
 }
@@ -115,6 +115,7 @@ func (s *Server) handler() http.Handler {
 	guard := s.Guard
 	guard.Basic = true
 	all := http.NewServeMux()
+	all.HandleFunc("GET /health", s.Health)
 	all.HandleFunc("GET /livez", s.Livez)
 	all.HandleFunc("GET /readyz", s.Readyz)
 	all.Handle("/", guard.Protect(closed))

@@ -21,7 +21,7 @@ func TestABodyThatNeverComesIsCut(t *testing.T) {
 		t.Fatal(err)
 	}
 	server := &Server{
-		Listen: httpserver.Given(socket), Livez: new(probes.Probes).Livez, Readyz: http.NotFound,
+		Listen: httpserver.Given(socket), Livez: new(probes.Probes).Livez, Readyz: http.NotFound, Health: http.NotFound,
 		Metrics: &Metrics{}, Log: slog.New(slog.DiscardHandler),
 		stallTimeout: 100 * time.Millisecond,
 	}

@@ -66,8 +66,7 @@ type Source struct {
 func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.Source) error {
 	s.executor = e
 	s.share = share
-	s.worker = s.Store.NewWorker(e.Queues.Names())
-	s.worker.Rename(s.Instance)
+	s.worker = s.Store.NewWorker(s.Instance, e.Queues.Names())
 	s.base = context.WithoutCancel(ctx)
 	s.outage = logging.Outage{Log: e.Log, What: "the worker's calls to Postgres"}
 	s.lanes = newLanes(e.Queues)

@@ -49,7 +49,7 @@ func prepare(t *testing.T, s *Store, payloads ...string) (subs []*Submission) {
 func claim(t *testing.T, s *Store, offer Offer) Deal {
 	t.Helper()
 	offer.Wants = []Want{{Lane: Lane{"default", "t"}, Jobs: 10}}
-	deal, err := s.NewWorker(nil).Trade(t.Context(), offer)
+	deal, err := s.NewWorker("w", nil).Trade(t.Context(), offer)
 	if err != nil {
 		t.Fatal(err)
 	}

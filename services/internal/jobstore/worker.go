@@ -2,7 +2,6 @@ package jobstore
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"time"
 
@@ -32,13 +31,9 @@ type Worker struct {
 }
 
 // NewWorker returns a claimant that is known to serve these queues while it beats.
-func (s *Store) NewWorker(queues []string) *Worker {
-	return &Worker{db: s.pool.Own, name: rand.Text(), queues: queues}
+func (s *Store) NewWorker(instance string, queues []string) *Worker {
+	return &Worker{db: s.pool.Own, name: instance, queues: queues}
 }
-
-// Rename replaces the worker's random name with that of its instance. Call it
-// before anything else.
-func (w *Worker) Rename(instance string) { w.name = instance }
 
 // MarkDead has every worker take the claims of an instance for orphans, at once,
 // and also one that Postgres has yet to commit. It is safe to repeat. The caller
