@@ -96,7 +96,7 @@ func builtins() []builtin {
 		{name: "run", run: (*command).run, log: os.Stdout},
 		{name: "supervise", run: (*command).supervise, log: os.Stdout},
 		{name: "dev", run: (*command).dev, log: os.Stdout, takesArgs: true},
-		{name: "reload", run: (*command).reload, log: os.Stderr},
+		{name: "reload", run: (*command).reload},
 		{name: "status", run: (*command).status, log: os.Stderr, takesArgs: true},
 		{name: "enqueue", run: (*command).enqueue, log: os.Stderr, takesArgs: true},
 		{name: "health", run: (*command).health, log: os.Stderr},

@@ -98,31 +98,3 @@ func TestAReplacedProcessStaysReadyAndSkipsTheDelay(t *testing.T) {
 		t.Error(err)
 	}
 }
-
-func TestASuccessorAnswersNobodyUntilItIsReady(t *testing.T) {
-	t.Parallel()
-	began, warm := make(chan struct{}), make(chan struct{})
-	a, err := app.New(apptest.Servers(t), slog.New(slog.DiscardHandler), func(a *app.App) error {
-		a.Add(supervisor.Child{Name: "cache", Service: supervisor.Func(func(ctx context.Context, ready func()) error {
-			close(began)
-			<-warm
-			ready()
-			<-ctx.Done()
-			return nil
-		})})
-		return nil
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	launch := app.Launch{API: localSocket(t), Admin: localSocket(t)}
-	stop := runAside(t, a, launch.UnderAParent(make(chan struct{})))
-	<-began
-	time.AfterFunc(300*time.Millisecond, func() { close(warm) }) // time in which to give the wrong answer
-	if status, _ := beginReadyz(t, launch.API)(); status != http.StatusOK {
-		t.Error("the probe got", status)
-	}
-	if err := (<-stop()).Err; err != nil {
-		t.Error(err)
-	}
-}

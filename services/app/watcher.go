@@ -230,12 +230,6 @@ func (w *watcher) flushLog() {
 	w.launch.output.FlushBy(deadline)
 }
 
-func (w *watcher) hasServed() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.served
-}
-
 func (w *watcher) forgetDelay(name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
