@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/lastcall/lastcall/infra/wait"
 )
@@ -32,8 +33,8 @@ func (b *Broker) EvalSha(ctx context.Context, sha string, keys []string, args ..
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
-	if len(keys) > 0 && strings.HasPrefix(keys[0], "asynq:servers:") {
-		return redis.NewCmdResult(nil, redis.ErrNoScript) // the server's heartbeat, which Eval changes
+	if isHeartbeat(keys) {
+		return redis.NewCmdResult(nil, redis.ErrNoScript) // asynq then shows it to Eval, which changes it
 	}
 	return b.Client.EvalSha(ctx, sha, keys, args...)
 }
@@ -45,7 +46,24 @@ func (b *Broker) Eval(ctx context.Context, script string, keys []string, args ..
 	if cmd := b.answer(sha, keys, args); cmd != nil {
 		return cmd
 	}
+	if isHeartbeat(keys) && len(args) > 1 {
+		args = slices.Clone(args)
+		args[1] = notStrict(args[1])
+	}
 	return b.Client.Eval(ctx, evenIfFull+script, keys, args...)
+}
+
+func isHeartbeat(keys []string) bool {
+	return len(keys) > 0 && strings.HasPrefix(keys[0], "asynq:servers:")
+}
+
+// notStrict corrects what a server says of itself: whatever it is told of strict
+// priority, its tasks come from the broker by weight.
+func notStrict(serverInfo any) []byte {
+	const strictPriority = 6 // of two values for one field, the last counts
+	info, _ := serverInfo.([]byte)
+	info = protowire.AppendTag(slices.Clip(info), strictPriority, protowire.VarintType)
+	return protowire.AppendVarint(info, 0)
 }
 
 // evenIfFull begins a script with a removal, after which a full Redis allows its

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
 )
 
@@ -125,5 +126,18 @@ func TestAStockServerSharesTheQueue(t *testing.T) {
 	}
 	if ours.Load()+theirs.Load() != total {
 		t.Errorf("%d and %d of %d", ours.Load(), theirs.Load(), total)
+	}
+}
+
+func TestStockToolsSeeAWorkerWithItsWeights(t *testing.T) {
+	t.Parallel()
+	a := apptest.Start(t, func(*app.App) error { return nil })
+	var servers []*asynq.ServerInfo
+	apptest.Eventually(t, "the worker is listed", func() bool {
+		servers, _ = asynq.NewInspectorFromRedisClient(a.Redis).Servers()
+		return len(servers) == 1
+	})
+	if servers[0].StrictPriority || servers[0].Queues["critical"] != 6 {
+		t.Errorf("%+v", servers[0])
 	}
 }

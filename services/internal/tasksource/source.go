@@ -44,6 +44,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.server = asynq.NewServerFromRedisClient(s.broker, asynq.Config{
 		Concurrency:     e.Concurrency,
 		Queues:          e.Queues,
+		StrictPriority:  true, // the broker picks by weight, and this spares asynq a shuffle for each task
 		BaseContext:     func() context.Context { return taskContext(base) },
 		RetryDelayFunc:  func(retried int, _ error, _ *asynq.Task) time.Duration { return executor.Backoff(retried) },
 		ShutdownTimeout: 50 * time.Millisecond, // the waiting is over before Shutdown is called
