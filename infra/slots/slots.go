@@ -57,6 +57,9 @@ func (p *Pool) NewSource() *Source {
 	return s
 }
 
+// Sibling adds another source to this one's pool.
+func (s *Source) Sibling() *Source { return s.pool.NewSource() }
+
 // Reserve returns how many pieces of work to ask for, up to most. weight is the
 // sum of the weights of the source's queues that may have some.
 func (s *Source) Reserve(weight, most int) int {

@@ -43,7 +43,18 @@ type Job struct {
 	RunAt          time.Time       `json:"run_at"`
 	StartedAt      *time.Time      `json:"started_at,omitempty"`
 	FinishedAt     *time.Time      `json:"finished_at,omitempty"`
+
+	Tenant string `json:"tenant,omitempty"`
+	Keys   Keys   `json:"keys,omitempty"`
+	Unique string `json:"unique,omitempty"` // until its first run
+
+	// WaitingFor says in words which key or job holds a pending job back, if any does.
+	WaitingFor string `json:"waiting_for,omitempty"`
 }
+
+// Keys are a job's limits, rates and order, as in "limit:endpoint:7", "rate:60s:partner"
+// and "order:account:3". It is a slice of strings.
+type Keys = jobstore.Keys
 
 // The errors that a caller can do something about. Test with [errors.Is].
 var (

@@ -26,3 +26,30 @@ func Timeout(d time.Duration) Option { return func(s *submission) { s.Timeout = 
 // IdempotencyKey makes a second submission with this key return the first job,
 // for as long as that is kept. One that differs from the first is [ErrConflict].
 func IdempotencyKey(key string) Option { return func(s *submission) { s.IdempotencyKey = key } }
+
+// Limit lets the job start only while fewer than n jobs with this key run, across
+// all workers. A job may have limits on several keys.
+func Limit(key string, n int) Option {
+	return func(s *submission) { s.AddKey(jobstore.Key{Kind: jobstore.LimitKey, Name: key, Maximum: n}) }
+}
+
+// Rate lets no span of length per see more than n starts of jobs with this key,
+// across all workers. Retries count. A job may have several rates.
+func Rate(key string, n int, per time.Duration) Option {
+	return func(s *submission) { s.AddKey(jobstore.Key{Kind: jobstore.RateKey, Name: key, Maximum: n, Span: per}) }
+}
+
+// InOrder runs the jobs with this key one at a time, in the order submitted. One that
+// waits for a retry holds those behind it. So does one that has failed for good,
+// until it is retried or cancelled.
+func InOrder(key string) Option {
+	return func(s *submission) { s.AddKey(jobstore.Key{Kind: jobstore.OrderKey, Name: key, Maximum: 1}) }
+}
+
+// Tenant says whose job this is. Within a queue, free slots go round the tenants
+// that have work.
+func Tenant(key string) Option { return func(s *submission) { s.Tenant = key } }
+
+// Unique lets at most one job with this key wait for its first run. If one does, the
+// submission gives it its payload and time, and returns it. With [RunAt] that is a debounce.
+func Unique(key string) Option { return func(s *submission) { s.SetUnique(key) } }

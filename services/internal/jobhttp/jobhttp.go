@@ -43,6 +43,7 @@ func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues 
 		MaxAttempts *int            `json:"max_attempts"`
 		Timeout     *api.Duration   `json:"timeout"`
 		Key         string          `json:"idempotency_key"`
+		terms
 	}
 	if !api.Decode(w, r, &body) {
 		return
@@ -59,6 +60,8 @@ func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues 
 		mistake = `run_at must be a time such as "2030-01-02T15:04:05Z"`
 	case strings.ContainsRune(body.Key, utf8.RuneError): // what JSON makes of a lone surrogate
 		mistake = "idempotency_key " + jobstore.Unstorable
+	case body.hasLostText():
+		mistake = "a key " + jobstore.Unstorable
 	case header != "" && body.Key != "" && header != body.Key:
 		mistake = "the Idempotency-Key header and idempotency_key differ"
 	}
@@ -68,6 +71,7 @@ func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues 
 	}
 
 	opts := []jobs.Option{jobs.Queue(body.Queue), jobs.RunAt(runAt), jobs.IdempotencyKey(cmp.Or(header, body.Key))}
+	opts = append(opts, body.options()...)
 	if body.MaxAttempts != nil {
 		opts = append(opts, jobs.MaxAttempts(*body.MaxAttempts))
 	}

@@ -1,6 +1,7 @@
 package jobsource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -39,7 +40,7 @@ func (s *Source) beatLoop(ctx context.Context) {
 func (s *Source) beat(ctx context.Context) bool {
 	var held []jobstore.Ref
 	s.mu.Lock()
-	for claim, r := range s.runs {
+	for claim, r := range s.allRuns {
 		if r.cancel != nil {
 			held = append(held, claim)
 		}
@@ -55,10 +56,11 @@ func (s *Source) beat(ctx context.Context) bool {
 	} else {
 		s.vouchedAt = sent
 		s.lapse.Reset(time.Until(sent.Add(claimsHold)))
-		wait.Wake(s.share.Wake)
+		s.wakeTraders()
 	}
 	for _, claim := range lost {
-		if r := s.runs[claim]; r != nil && r.cancel != nil {
+		r := cmp.Or(s.plain.runs[claim], s.keyed.runs[claim])
+		if r != nil && r.cancel != nil {
 			r.cancel(jobstore.ErrLost)
 		}
 	}
@@ -73,7 +75,7 @@ func (s *Source) beat(ctx context.Context) bool {
 func (s *Source) interruptAll() {
 	interrupted := 0
 	s.mu.Lock()
-	for _, r := range s.runs {
+	for _, r := range s.allRuns {
 		if r.cancel != nil {
 			r.cancel(errLapsing)
 			interrupted++

@@ -29,6 +29,8 @@ type queueLanes struct {
 	weight int
 	lanes  map[string]*lane // by type
 
+	afterTenant string // where its round of keyed jobs goes on
+
 	// Each slot goes to the queue whose turn is the soonest, and puts its next
 	// turn off by the inverse of its weight. One that was idle comes first.
 	turn     float64
@@ -37,6 +39,7 @@ type queueLanes struct {
 }
 
 type lane struct {
+	name     jobstore.Lane
 	cursor   jobstore.Cursor
 	ready    bool          // it may have a due job
 	lookAt   time.Time     // when it becomes ready; zero is never
@@ -54,14 +57,12 @@ func newLanes(weights map[string]int) *lanes {
 	return all
 }
 
-func (all *lanes) serves(queue string) bool { return all.byName[queue] != nil }
-
 // note says that a lane has a job at a place, which is due at a time.
 func (all *lanes) note(name jobstore.Lane, place jobstore.Cursor, due time.Time) {
 	q := all.byName[name.Queue]
 	l := q.lanes[name.Type]
 	if l == nil {
-		l = &lane{cursor: place}
+		l = &lane{name: name, cursor: place}
 		q.lanes[name.Type] = l
 	}
 	if place.Before(l.cursor) {
@@ -126,10 +127,9 @@ func (all *lanes) allot(slots int) []jobstore.Want {
 	}
 	var wants []jobstore.Want
 	for _, q := range order {
-		for jobType, l := range q.lanes {
+		for _, l := range q.lanes {
 			if l.ready {
-				name := jobstore.Lane{Queue: q.name, Type: jobType}
-				wants = append(wants, jobstore.Want{Lane: name, From: l.cursor, Jobs: q.allotted})
+				wants = append(wants, jobstore.Want{Lane: l.name, From: l.cursor, Jobs: q.allotted, AfterTenant: q.afterTenant})
 			}
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 // A run is one claim, from when it is made until its outcome is stored.
 type run struct {
+	lane    jobstore.Lane // none if it never started
 	started bool
 	cancel  context.CancelCauseFunc // nil once it has ended
 
@@ -25,44 +26,46 @@ type run struct {
 
 // startAll runs the jobs of a trade. It gives back those that should not start
 // after all, as things may have changed during the round trip.
-func (s *Source) startAll(claims []*jobstore.Claim) {
-	slotsKept := s.share.Keep(len(claims))
-	paused := s.pauses.known()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	mayStart := !s.stopped && time.Since(s.vouchedAt) < claimsHold
+func (t *trader) startAll(claims []*jobstore.Claim) (started []jobstore.Ref) {
+	slotsKept := t.share.Keep(len(claims))
+	paused := t.pauses.known()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	mayStart := !t.stopped && time.Since(t.vouchedAt) < claimsHold
 	for i, c := range claims {
 		switch {
 		case i >= slotsKept:
-			s.giveBack(c.Ref)
-		case !mayStart || paused[c.Queue] || c.Suspect && !s.share.Isolate():
-			s.giveBack(c.Ref)
-			s.share.Release()
+			t.giveBack(c.Ref)
+		case !mayStart || paused[c.Queue] || c.Suspect && !t.share.Isolate():
+			t.giveBack(c.Ref)
+			t.share.Release()
 		default:
-			s.start(c)
+			t.start(c)
+			started = append(started, c.Ref)
 		}
 	}
+	return started
 }
 
-func (s *Source) giveBack(claim jobstore.Ref) {
+func (t *trader) giveBack(claim jobstore.Ref) {
 	r := &run{outcome: jobstore.Outcome{Ref: claim, Verdict: jobstore.Unstarted}}
-	s.runs[claim] = r
-	s.ended = append(s.ended, r)
+	t.runs[claim] = r
+	t.ended = append(t.ended, r)
 }
 
-func (s *Source) start(c *jobstore.Claim) {
-	ctx, cancel := context.WithCancelCause(jobstore.WithClaim(s.base, c))
-	r := &run{started: true, cancel: cancel}
-	s.runs[c.Ref] = r
-	s.Store.InHand().Add(1)
-	s.starting.Add(1)
+func (t *trader) start(c *jobstore.Claim) {
+	ctx, cancel := context.WithCancelCause(jobstore.WithClaim(t.base, c))
+	r := &run{lane: c.Lane, started: true, cancel: cancel}
+	t.runs[c.Ref] = r
+	t.Store.InHand().Add(1)
+	t.starting.Add(1)
 	go func() {
 		executor.GrowStack(0)
-		s.starting.Done()
+		t.starting.Done()
 		defer cancel(nil)
 		task := asynq.NewTaskWithHeaders(c.Type, c.Payload, c.Headers)
 		c.Payload = nil // the claim outlives the handler
-		s.executor.Execute(ctx, executor.Work{
+		t.executor.Execute(ctx, executor.Work{
 			Info: executor.Info{
 				ID:          c.ID,
 				Type:        c.Type,
@@ -76,30 +79,30 @@ func (s *Source) start(c *jobstore.Claim) {
 			Task:    task,
 			Timeout: c.Timeout,
 			Cancel:  cancel,
-			End:     func(result executor.Result) { s.end(r, c, result) },
-			Release: func() { s.release(c) },
+			End:     func(result executor.Result) { t.end(r, c, result) },
+			Release: func() { t.release(c) },
 		})
 	}()
 }
 
-func (s *Source) end(r *run, c *jobstore.Claim, result executor.Result) {
+func (t *trader) end(r *run, c *jobstore.Claim, result executor.Result) {
 	r.result = result
-	r.outcome = s.outcomeOf(c, result)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	r.outcome = t.outcomeOf(c, result)
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	r.cancel = nil
-	s.ended = append(s.ended, r)
-	wait.Wake(s.share.Wake)
+	t.ended = append(t.ended, r)
+	wait.Wake(t.share.Wake)
 }
 
-func (s *Source) release(c *jobstore.Claim) {
+func (t *trader) release(c *jobstore.Claim) {
 	if c.Suspect {
-		s.share.EndIsolation()
+		t.share.EndIsolation()
 	}
-	s.share.Release()
+	t.share.Release()
 }
 
-func (s *Source) outcomeOf(c *jobstore.Claim, result executor.Result) jobstore.Outcome {
+func (t *trader) outcomeOf(c *jobstore.Claim, result executor.Result) jobstore.Outcome {
 	switch result.Outcome() {
 	case executor.Completed:
 		return c.Outcome(jobstore.Complete, nil)
@@ -112,7 +115,7 @@ func (s *Source) outcomeOf(c *jobstore.Claim, result executor.Result) jobstore.O
 		outcome.Delay = executor.Backoff(c.Attempt - 1)
 		return outcome
 	}
-	if result.Interrupted || s.executor.IsDraining() {
+	if result.Interrupted || t.executor.IsDraining() {
 		return c.Outcome(jobstore.Interrupted, nil)
 	}
 	return c.Outcome(jobstore.Yielded, nil)

@@ -10,9 +10,9 @@ import (
 )
 
 // settle takes the answer to the outcomes that a trade has sent.
-func (s *Source) settle(ctx context.Context, sent []*run, states map[string]jobstore.State) {
+func (t *trader) settle(ctx context.Context, sent []*run, states map[string]jobstore.State) {
 	var done, locked []*run
-	s.mu.Lock()
+	t.mu.Lock()
 	for _, r := range sent {
 		asked := jobstore.State{Status: r.outcome.Verdict.Status(), Number: r.outcome.Number}
 		state := asked
@@ -23,26 +23,26 @@ func (s *Source) settle(ctx context.Context, sent []*run, states map[string]jobs
 			locked = append(locked, r)
 			continue
 		}
-		delete(s.runs, r.outcome.Ref)
-		if state.Status == jobstore.Pending {
-			wait.Wake(s.surveyNow) // it may be behind the cursor, or due soon
+		delete(t.runs, r.outcome.Ref)
+		if state.Status == jobstore.Pending && !t.keyed {
+			wait.Wake(t.surveyNow) // it may be behind the cursor, or due soon
 		}
 		if r.started {
 			r.stored = storedOutcome(r, state)
 			done = append(done, r)
 		}
 	}
-	s.mu.Unlock()
+	t.mu.Unlock()
 
 	if len(locked) > 0 { // by another transaction, which must hold up nothing else
 		time.AfterFunc(retryEvery/4, func() {
-			s.sendAgain(locked, false)
-			wait.Wake(s.share.Wake)
+			t.sendAgain(locked, false)
+			wait.Wake(t.share.Wake)
 		})
 	}
 	if len(done) > 0 {
 		select {
-		case s.stored <- done:
+		case t.stored <- done:
 		case <-ctx.Done():
 		}
 	}
@@ -66,7 +66,7 @@ func storedOutcome(r *run, state jobstore.State) executor.Outcome {
 	return executor.HandedBack
 }
 
-// reportLoop ends after the trade loop, and only then is the source settled.
+// reportLoop ends after the traders, and only then is the source settled.
 func (s *Source) reportLoop() {
 	defer close(s.settled)
 	for runs := range s.stored {

@@ -1,10 +1,12 @@
-// Package jobsource brings jobs from Postgres to the executor. It has five loops:
+// Package jobsource brings jobs from Postgres to the executor. It has these loops:
 //
-//	trade    stores the outcomes in hand, and claims jobs for the free slots
+//	trade    stores the outcomes in hand, and claims jobs for the free slots;
+//	         there is one for plain jobs and one for keyed jobs
 //	listen   hears of new jobs at once
 //	survey   finds, twice a second, what was not heard, and dead workers' jobs
 //	beat     vouches for the claims, and ends the runs before those can lapse
 //	report   logs each outcome once it is stored
+//	tidy     vacuums after many keyed jobs
 //
 // Only the first decides who runs next; the two after it send it news.
 package jobsource
@@ -33,25 +35,21 @@ type Source struct {
 	Instance string        // makes the claims
 
 	executor *executor.Executor
-	share    *slots.Source
 	worker   *jobstore.Worker
 	base     context.Context // of the handlers; it never ends
 	outage   logging.Outage
 
-	lanes     *lanes // the trade loop's own
-	pauses    pauses
-	surveyNow chan struct{}
-	stored    chan []*run // for the report loop
-	settled   chan struct{}
-	running   context.Context // of the loops
-	stopLoops context.CancelFunc
-	loops     sync.WaitGroup
-	starting  sync.WaitGroup // the goroutines of runs
+	plain, keyed *trader
+	tidyNow      chan struct{}
+	pauses       pauses
+	surveyNow    chan struct{}
+	stored       chan []*run // for the report loop
+	settled      chan struct{}
+	running      context.Context // of the loops
+	stopLoops    context.CancelFunc
+	loops        sync.WaitGroup
 
 	mu        sync.Mutex
-	runs      map[jobstore.Ref]*run // from the claim until the outcome is stored
-	ended     []*run                // whose outcomes are yet to be sent
-	news      news
 	stopped   bool
 	vouchedAt time.Time // when the last beat that arrived was sent
 	lapse     *time.Timer
@@ -65,16 +63,16 @@ type Source struct {
 // Start implements [executor.Source].
 func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.Source) error {
 	s.executor = e
-	s.share = share
 	s.worker = s.Store.NewWorker(s.Instance, e.Queues.Names())
 	s.base = context.WithoutCancel(ctx)
 	s.outage = logging.Outage{Log: e.Log, What: "the worker's calls to Postgres"}
-	s.lanes = newLanes(e.Queues)
+	s.plain = s.newTrader(share, false)
+	s.keyed = s.newTrader(share.Sibling(), true)
+	s.tidyNow = make(chan struct{}, 1)
 	s.pauses = pauses{client: s.Queue, queues: e.Queues.Names()}
 	s.surveyNow = make(chan struct{}, 1)
 	s.stored = make(chan []*run, 4)
 	s.settled = make(chan struct{})
-	s.runs = map[jobstore.Ref]*run{}
 	s.lapse = time.AfterFunc(claimsHold, s.interruptAll)
 
 	running, stopLoops := context.WithCancel(s.base)
@@ -82,7 +80,8 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.running = running
 	s.contact, s.loseContact = context.WithCancel(running)
 	s.beat(ctx)
-	s.loops.Go(func() { s.tradeLoop(running) })
+	s.loops.Go(func() { s.runTraders(running) })
+	s.loops.Go(func() { s.tidyLoop(running) })
 	s.loops.Go(func() { s.Store.Listen(running, s.hear) })
 	s.loops.Go(func() { s.surveyLoop(running) })
 	s.loops.Go(func() { s.beatLoop(running) })
@@ -90,12 +89,43 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	return nil
 }
 
+func (s *Source) runTraders(ctx context.Context) {
+	defer close(s.stored)
+	var both sync.WaitGroup
+	both.Go(func() { s.keyed.tradeLoop(ctx) })
+	s.plain.tradeLoop(ctx)
+	both.Wait()
+}
+
+func (s *Source) wakeTraders() {
+	wait.Wake(s.plain.share.Wake)
+	wait.Wake(s.keyed.share.Wake)
+}
+
+func (s *Source) traderOf(lane jobstore.Lane) *trader {
+	if lane.Keyed {
+		return s.keyed
+	}
+	return s.plain
+}
+
+// allRuns yields the runs of both traders. The caller holds the mutex.
+func (s *Source) allRuns(yield func(jobstore.Ref, *run) bool) {
+	for _, t := range []*trader{s.plain, s.keyed} {
+		for claim, r := range t.runs {
+			if !yield(claim, r) {
+				return
+			}
+		}
+	}
+}
+
 // Stop implements [executor.Source].
 func (s *Source) Stop() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true
-	wait.Wake(s.share.Wake)
+	s.wakeTraders()
 	return s.settled
 }
 
@@ -106,7 +136,7 @@ func (s *Source) Close(ctx context.Context) error {
 	s.lapse.Stop()
 	s.mu.Lock()
 	unsettled := 0
-	for _, r := range s.runs {
+	for _, r := range s.allRuns {
 		if r.started {
 			unsettled++
 		}
@@ -129,13 +159,19 @@ func (s *Source) leave(ctx context.Context) {
 		return
 	}
 	survey, _ := s.worker.Survey(ctx)
-	var offer jobstore.Offer
-	for _, stray := range survey.Mine {
+	if len(survey.Mine) > 0 {
+		_, _ = s.worker.Trade(ctx, offerToGiveBack(survey.Mine))
+	}
+	if len(survey.MineKeyed) > 0 {
+		_, _ = s.worker.TradeKeyed(ctx, offerToGiveBack(survey.MineKeyed))
+	}
+}
+
+func offerToGiveBack(strays []jobstore.Ref) (offer jobstore.Offer) {
+	for _, stray := range strays {
 		offer.Outcomes = append(offer.Outcomes, jobstore.Outcome{Ref: stray, Verdict: jobstore.Unstarted})
 	}
-	if len(offer.Outcomes) > 0 {
-		_, _ = s.worker.Trade(ctx, offer)
-	}
+	return offer
 }
 
 // callContext is the context for a call that may be long.

@@ -25,7 +25,7 @@ const (
 	startupGrace = 5 * time.Second
 )
 
-// news is what the trade loop has yet to learn.
+// news is what a trader has yet to learn.
 type news struct {
 	announced map[jobstore.Lane]time.Time // the earliest time in each lane
 	survey    *jobstore.Survey
@@ -33,50 +33,57 @@ type news struct {
 }
 
 func (s *Source) hear(a jobstore.Announcement) {
-	if a.Type == "" {
+	if a.Lane == (jobstore.Lane{}) {
 		wait.Wake(s.surveyNow)
 		return
 	}
-	if !s.canRun(a.Lane) {
+	if !s.canRun(a.Lane) && !isAlarm(a.Lane) {
 		return
 	}
+	t := s.traderOf(a.Lane)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.news.announced == nil {
-		s.news.announced = map[jobstore.Lane]time.Time{}
+	if t.news.announced == nil {
+		t.news.announced = map[jobstore.Lane]time.Time{}
 	}
-	if earlier, ok := s.news.announced[a.Lane]; !ok || a.RunAt.Before(earlier) {
-		s.news.announced[a.Lane] = a.RunAt
+	if earlier, ok := t.news.announced[a.Lane]; !ok || a.RunAt.Before(earlier) {
+		t.news.announced[a.Lane] = a.RunAt
 	}
-	wait.Wake(s.share.Wake)
+	wait.Wake(t.share.Wake)
 }
 
+func (s *Source) serves(queue string) bool { return s.executor.Queues[queue] > 0 }
+
 func (s *Source) canRun(lane jobstore.Lane) bool {
-	return s.lanes.serves(lane.Queue) && s.executor.Handlers.Knows(lane.Type)
+	return s.serves(lane.Queue) && s.executor.Handlers.Knows(lane.Type)
 }
 
 // readNews runs between trades, when every claim that was answered is in runs.
-func (s *Source) readNews() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	news := s.news
-	s.news.announced = nil
-	s.news.survey = nil
+func (t *trader) readNews() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	news := t.news
+	t.news.announced = nil
+	t.news.survey = nil
 	for lane, runAt := range news.announced {
-		s.lanes.note(lane, jobstore.Cursor{RunAt: runAt}, time.Now())
+		t.noteLane(lane, jobstore.Cursor{RunAt: runAt}, time.Now())
 	}
 	if news.survey == nil {
 		return
 	}
-	s.lanes.forgetIdle()
+	t.lanes.forgetIdle()
 	for _, next := range news.survey.Next {
-		if s.canRun(next.Lane) {
-			s.lanes.note(next.Lane, next.Cursor, news.surveyed.Add(next.DueIn))
+		if next.Keyed == t.keyed {
+			t.noteLane(next.Lane, next.Cursor, news.surveyed.Add(next.DueIn))
 		}
 	}
-	for _, claim := range news.survey.Mine {
-		if s.runs[claim] == nil { // its reply was lost; or it has just ended, and this does nothing
-			s.giveBack(claim)
+	mine := news.survey.Mine
+	if t.keyed {
+		mine = news.survey.MineKeyed
+	}
+	for _, claim := range mine {
+		if t.runs[claim] == nil { // its reply was lost; or it has just ended, and this does nothing
+			t.giveBack(claim)
 		}
 	}
 }
@@ -110,7 +117,7 @@ func (s *Source) surveyLoop(ctx context.Context) {
 		}
 		s.warnOfUnknownTypes(survey, &unknown)
 		s.pauses.await(s.pauses.refresh()) // so that a pause is known before Redis is away
-		wait.Wake(s.share.Wake)
+		s.wakeTraders()
 		if !wait.For(ctx, rest) || !wait.ForOr(ctx, surveyEvery-rest, s.surveyNow) {
 			return
 		}
@@ -126,9 +133,11 @@ func (s *Source) survey() (jobstore.Survey, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.news.survey = &survey
-	s.news.surveyed = time.Now()
-	wait.Wake(s.share.Wake)
+	for _, t := range []*trader{s.plain, s.keyed} {
+		t.news.survey = &survey
+		t.news.surveyed = time.Now()
+	}
+	s.wakeTraders()
 	return survey, nil
 }
 
@@ -152,7 +161,7 @@ func (s *Source) recover(ctx context.Context, orphans []jobstore.Ref) {
 func (s *Source) warnOfUnknownTypes(survey jobstore.Survey, pace *rate.Sometimes) {
 	var types []string
 	for _, next := range survey.Next {
-		if next.DueIn <= 0 && s.lanes.serves(next.Queue) && !s.canRun(next.Lane) {
+		if next.DueIn <= 0 && s.serves(next.Queue) && !s.canRun(next.Lane) {
 			types = append(types, next.Type)
 		}
 	}

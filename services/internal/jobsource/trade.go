@@ -4,9 +4,11 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/infra/slots"
 	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 )
@@ -23,46 +25,69 @@ const (
 	tradeTimeout = 15 * time.Second
 )
 
-func (s *Source) tradeLoop(ctx context.Context) {
-	defer close(s.stored)
-	defer s.share.Withdraw()
-	for ctx.Err() == nil && !s.isFinished() {
-		s.starting.Wait() // so that the quick among them join this trade
+// A trader stores outcomes and claims jobs. A worker has one for plain jobs and one
+// for keyed jobs, so that the first never waits for the lock on the keys.
+type trader struct {
+	*Source
+	keyed    bool
+	share    *slots.Source
+	lanes    *lanes // the loop's own
+	keys     keyedState
+	starting sync.WaitGroup // the goroutines of runs
+
+	// The source's mutex guards these.
+	runs  map[jobstore.Ref]*run // from the claim until the outcome is stored
+	ended []*run                // whose outcomes are yet to be sent
+	news  news
+}
+
+func (s *Source) newTrader(share *slots.Source, keyed bool) *trader {
+	return &trader{Source: s, keyed: keyed, share: share, lanes: newLanes(s.executor.Queues), runs: map[jobstore.Ref]*run{}}
+}
+
+func (t *trader) tradeLoop(ctx context.Context) {
+	defer t.share.Withdraw()
+	for ctx.Err() == nil && !t.isFinished() {
+		t.starting.Wait() // so that the quick among them join this trade
 		runtime.Gosched()
-		s.readNews()
-		ended, offer, nextLook := s.plan()
-		if len(ended) == 0 && len(offer.Wants) == 0 {
-			s.share.Keep(0)
-			wait.ForOr(ctx, nextLook, s.share.Wake)
+		t.readNews()
+		ended, offer, nextLook := t.plan()
+		if len(ended) == 0 && len(offer.Wants) == 0 && !t.keys.needsTrade() {
+			t.share.Keep(0)
+			wait.ForOr(ctx, min(nextLook, t.keys.untilAlarm()), t.share.Wake)
 			continue
 		}
-		err := s.trade(ctx, ended, offer)
-		if ctx.Err() == nil && !s.outage.Note(err) {
-			s.share.Withdraw()
-			wait.Wake(s.surveyNow) // the claims may have been made all the same
+		err := t.trade(ctx, ended, offer)
+		if ctx.Err() == nil && !t.outage.Note(err) {
+			t.share.Withdraw()
+			wait.Wake(t.surveyNow) // the claims may have been made all the same
 			wait.For(ctx, retryEvery)
 		}
 	}
 }
 
-func (s *Source) isFinished() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.stopped && len(s.runs) == 0
+func (t *trader) isFinished() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.stopped && len(t.runs) == 0
 }
 
 // plan takes the outcomes to send, and reserves slots for the jobs to ask for.
 // If there are neither, it says how long that will stay so, short of news.
-func (s *Source) plan() (ended []*run, offer jobstore.Offer, nextLook time.Duration) {
-	s.mu.Lock()
-	ended = s.takeEnded()
-	mayClaim := !s.stopped && time.Since(s.vouchedAt) < claimsFresh
-	s.mu.Unlock()
+func (t *trader) plan() (ended []*run, offer jobstore.Offer, nextLook time.Duration) {
+	t.mu.Lock()
+	ended = t.takeEnded()
+	mayClaim := !t.stopped && time.Since(t.vouchedAt) < claimsFresh
+	t.mu.Unlock()
 	for _, r := range ended {
 		offer.Outcomes = append(offer.Outcomes, r.outcome)
+		if r.lane.Keyed { // its keys come free in this very trade
+			t.lanes.note(r.lane, jobstore.Cursor{}, time.Now())
+		}
 	}
+	offer.Started = t.keys.started
 	if !mayClaim || len(ended) > 0 && ended[0].alone {
-		s.share.Withdraw()
+		t.share.Withdraw()
 		return ended, offer, time.Hour
 	}
 
@@ -70,10 +95,10 @@ func (s *Source) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 	if len(ended) > 0 { // a look that is nearly due costs no round trip of its own
 		horizon = horizon.Add(firstLook)
 	}
-	weight, next := s.lanes.review(horizon, s.pauses.known())
-	offer.Wants = s.lanes.allot(s.share.Reserve(weight, maxJobs))
+	weight, next := t.lanes.review(horizon, t.pauses.known())
+	offer.Wants = t.lanes.allot(t.share.Reserve(weight, maxJobs))
 	offer.Room = maxBytes
-	offer.TakeSuspect = s.share.MayIsolate()
+	offer.TakeSuspect = t.share.MayIsolate()
 	if next.IsZero() {
 		return ended, offer, time.Hour
 	}
@@ -82,31 +107,35 @@ func (s *Source) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 
 // takeEnded takes a round trip's worth. An outcome that was part of a refused
 // batch goes alone, with no claim, so that the one at fault is found.
-func (s *Source) takeEnded() []*run {
+func (t *trader) takeEnded() []*run {
 	count, bytes := 0, 0
-	for _, r := range s.ended {
-		if count == maxJobs || bytes >= maxBytes || count > 0 && s.ended[0].alone {
+	for _, r := range t.ended {
+		if count == maxJobs || bytes >= maxBytes || count > 0 && t.ended[0].alone {
 			break
 		}
 		count++
 		bytes += r.outcome.Size()
 	}
-	taken := slices.Clone(s.ended[:count])
-	s.ended = slices.Delete(s.ended, 0, count)
+	taken := slices.Clone(t.ended[:count])
+	t.ended = slices.Delete(t.ended, 0, count)
 	return taken
 }
 
-func (s *Source) trade(loop context.Context, ended []*run, offer jobstore.Offer) error {
-	ctx, cancel := s.callContext(tradeTimeout)
+func (t *trader) trade(loop context.Context, ended []*run, offer jobstore.Offer) error {
+	ctx, cancel := t.callContext(tradeTimeout)
 	defer cancel()
 	var pausesRead <-chan struct{}
 	if len(offer.Wants) > 0 {
-		pausesRead = s.pauses.refresh()
+		pausesRead = t.pauses.refresh()
 	}
-	deal, err := s.worker.Trade(ctx, offer)
+	trade := t.worker.Trade
+	if t.keyed {
+		trade = t.worker.TradeKeyed
+	}
+	deal, err := trade(ctx, offer)
 	if err != nil {
-		s.share.Keep(0)
-		s.sendAgain(ended, postgres.IsRefusal(err))
+		t.share.Keep(0)
+		t.sendAgain(ended, postgres.IsRefusal(err))
 		return err
 	}
 
@@ -115,15 +144,17 @@ func (s *Source) trade(loop context.Context, ended []*run, offer jobstore.Offer)
 		hadJobs[c.Lane] = true
 	}
 	for i, want := range offer.Wants {
-		s.lanes.advance(want.Lane, deal.Lanes[i], hadJobs[want.Lane])
+		t.lanes.advance(want.Lane, deal.Lanes[i], hadJobs[want.Lane])
 	}
-	s.lanes.refund(deal.Claims)
+	t.lanes.refund(deal.Claims)
 	if len(deal.Claims) > 0 {
-		s.pauses.await(pausesRead)
+		t.pauses.await(pausesRead)
 	}
-	s.startAll(deal.Claims)
-	s.settle(loop, ended, deal.States)
-	if isKeepingUp(deal) {
+	started := t.startAll(deal.Claims)
+	t.settle(loop, ended, deal.States)
+	if t.keyed {
+		t.learnOfKeys(deal.Keyed, started)
+	} else if isKeepingUp(deal) {
 		wait.For(loop, gatherFor)
 	}
 	return nil
@@ -136,7 +167,7 @@ func isKeepingUp(deal jobstore.Deal) bool {
 }
 
 // sendAgain puts back the outcomes of a trade that failed.
-func (s *Source) sendAgain(ended []*run, refused bool) {
+func (t *trader) sendAgain(ended []*run, refused bool) {
 	if refused && len(ended) == 1 && ended[0].alone {
 		ended[0].outcome = ended[0].outcome.Refused()
 		ended[0].result.Err = jobstore.ErrRefused
@@ -144,7 +175,7 @@ func (s *Source) sendAgain(ended []*run, refused bool) {
 	for _, r := range ended {
 		r.alone = r.alone || refused
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.ended = append(ended, s.ended...)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.ended = append(ended, t.ended...)
 }

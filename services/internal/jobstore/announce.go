@@ -16,6 +16,7 @@ const AnnounceEvery = 4 * time.Millisecond
 type Lane struct {
 	Queue string `json:"queue" db:"queue"`
 	Type  string `json:"type" db:"type"`
+	Keyed bool   `json:"keyed" db:"keyed"` // its jobs are in lines, and start as their keys allow
 }
 
 // An Announcement says that a lane has a new job.
@@ -42,7 +43,7 @@ func (a *announcer) isDue(sub *Submission) bool {
 		a.since = now
 		a.announced = map[Lane]bool{}
 	}
-	lane := Lane{sub.Queue, sub.Type}
+	lane := Lane{sub.Queue, sub.Type, sub.terms.Valid}
 	if a.announced[lane] {
 		return false
 	}

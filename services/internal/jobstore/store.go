@@ -57,6 +57,10 @@ type Job struct {
 	RunAt          time.Time       `db:"run_at"`
 	StartedAt      *time.Time      `db:"started_at"`
 	FinishedAt     *time.Time      `db:"finished_at"`
+	Tenant         string          `db:"tenant"`
+	Keys           Keys            `db:"keys"`
+	Unique         string          `db:"unique_key"`
+	WaitingFor     string          `db:"waiting_for"`
 }
 
 // The errors that package jobs shows to its callers.

@@ -48,7 +48,7 @@ func prepare(t *testing.T, s *Store, payloads ...string) (subs []*Submission) {
 
 func claim(t *testing.T, s *Store, offer Offer) Deal {
 	t.Helper()
-	offer.Wants = []Want{{Lane: Lane{"default", "t"}, Jobs: 10}}
+	offer.Wants = []Want{{Lane: Lane{Queue: "default", Type: "t"}, Jobs: 10}}
 	deal, err := s.NewWorker("w", nil).Trade(t.Context(), offer)
 	if err != nil {
 		t.Fatal(err)
@@ -141,9 +141,11 @@ func TestPlansMadeForASmallTableSuitALargeOne(t *testing.T) {
 	const trade = `DO $$ DECLARE ids uuid[]; claims bigint[]; places tid[]; BEGIN
 		SELECT array_agg(id), array_agg(claim), array_agg(row_place) INTO ids, claims, places
 		FROM lastcall_trade('w', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL,
-			'{default}', '{t}', '{-infinity}', '{00000000-0000-0000-0000-000000000000}', '{2}', 1000, false) WHERE kind = 'job';
+			'{default}', '{t}', '{-infinity}', '{00000000-0000-0000-0000-000000000000}', '{2}', 1000, false, NULL, NULL)
+		WHERE kind = 'job';
 		FOR again IN 1 .. 2 LOOP
-			PERFORM lastcall_trade('w', ids, claims, places, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, false);
+			PERFORM lastcall_trade('w', ids, claims, places, NULL, NULL, NULL, NULL, NULL, NULL,
+				NULL, NULL, NULL, NULL, 0, false, NULL, NULL);
 		END LOOP;
 		PERFORM lastcall_newest(queue, type, stage, '', '80000000-0000-0000-0000-000000000000', 5) FROM lastcall_groups();
 	END $$`

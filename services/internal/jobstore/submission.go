@@ -28,6 +28,9 @@ type Submission struct {
 	Job
 	Timeout time.Duration
 
+	keys        []Key
+	isUnique    bool
+	terms       sql.NullString // a lastcall_terms, if it is keyed
 	headers     string
 	fingerprint string
 	err         error // about this one, and not the rest of its batch
@@ -55,9 +58,10 @@ func Prepare[Option ~func(*Submission)](
 	if err := store.check(jobType, s.Payload); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	if mistake := s.mistake(); mistake != "" {
+	if mistake := cmp.Or(s.mistake(), s.mistakeInTerms()); mistake != "" {
 		return nil, fmt.Errorf("%w: %s", ErrInvalid, mistake)
 	}
+	s.settleTerms()
 	if tags := logging.TagsOf(ctx); tags != (logging.Tags{}) {
 		headers, _ := json.Marshal(maps.Collect(tags.Headers)) // strings always encode
 		s.headers = string(headers)
@@ -91,7 +95,11 @@ func (s *Submission) mistake() string {
 func (s *Submission) digest() string {
 	var payload any
 	_ = strictjson.Decode(s.Payload, &payload, false) // encode has checked it
-	text, _ := json.Marshal([]any{s.Type, s.Queue, payload, s.RunAt, s.MaxAttempts, s.Timeout})
+	parts := []any{s.Type, s.Queue, payload, s.RunAt, s.MaxAttempts, s.Timeout}
+	if s.terms.Valid {
+		parts = append(parts, s.terms.String)
+	}
+	text, _ := json.Marshal(parts)
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 

@@ -17,6 +17,7 @@ var (
 	submitSQL      = statement("submit")
 	submitInTxSQL  = statement("submit_in_tx")
 	submitKeyedSQL = statement("submit_keyed")
+	replaceSQL     = statement("replace")
 	getByKeySQL    = statement("get_by_key")
 )
 
@@ -25,13 +26,10 @@ func (s *Store) Submit(ctx context.Context, sub *Submission) (Job, error) {
 	if err := ctx.Err(); err != nil {
 		return Job{}, err
 	}
-	if sub.IdempotencyKey != "" { // another transaction may hold its key, so it joins no batch
+	if sub.mayConflict() { // another transaction may hold its key, so it joins no batch
 		var job Job
 		err := ask(ctx, s.lookups, func(ctx context.Context) (err error) {
-			job, err = s.insertOne(ctx, s.pool.Own, submitKeyedSQL, sub)
-			if wasStoredAlready(err) {
-				return s.pool.Own.GetContext(ctx, &job, getSQL, sub.ID)
-			}
+			job, err = s.insertOne(ctx, s.pool.Own, false, sub)
 			return err
 		})
 		return job, err
@@ -44,16 +42,23 @@ func (s *Store) Submit(ctx context.Context, sub *Submission) (Job, error) {
 
 // SubmitTx stores a job in the caller's transaction.
 func (s *Store) SubmitTx(ctx context.Context, tx *sqlx.Tx, sub *Submission) (Job, error) {
-	return s.insertOne(ctx, tx, submitInTxSQL, sub)
+	return s.insertOne(ctx, tx, true, sub)
 }
 
-// insertOne returns the first job with the submission's key, if there is one.
-func (s *Store) insertOne(ctx context.Context, db sqlx.QueryerContext, query string, sub *Submission) (Job, error) {
+func (s *Submission) mayConflict() bool { return s.IdempotencyKey != "" || s.Unique != "" }
+
+// insertOne returns the job that has the submission's key, if there is one. Unless
+// it may wait, it fails if another transaction holds that key.
+func (s *Store) insertOne(ctx context.Context, db sqlx.QueryerContext, mayWait bool, sub *Submission) (Job, error) {
+	query := submitKeyedSQL
+	if mayWait {
+		query = submitInTxSQL
+	}
 	for {
 		var created sql.NullTime
 		err := db.QueryRowxContext(ctx, query,
 			sub.ID, sub.Type, sub.Queue, string(sub.Payload), sub.headers, sub.MaxAttempts, sub.Timeout.Milliseconds(),
-			sub.runAt(), sub.IdempotencyKey, sub.fingerprint, s.announcer.isDue(sub),
+			sub.runAt(), sub.IdempotencyKey, sub.fingerprint, sub.Unique, sub.terms, s.announcer.isDue(sub),
 		).Scan(&created)
 		if err != nil {
 			return Job{}, explain(err)
@@ -63,19 +68,42 @@ func (s *Store) insertOne(ctx context.Context, db sqlx.QueryerContext, query str
 			return sub.Job, nil
 		}
 
-		var first struct {
-			Job
-			Fingerprint string `db:"fingerprint"`
+		var job Job
+		if sub.Unique != "" {
+			job, err = replaceWaiting(ctx, db, mayWait, sub)
+		} else {
+			job, err = firstWithKey(ctx, db, sub)
 		}
-		err = sqlx.GetContext(ctx, db, &first, getByKeySQL, sub.IdempotencyKey)
-		switch {
-		case errors.Is(err, sql.ErrNoRows): // it was pruned this instant
-		case err == nil && first.Fingerprint != sub.fingerprint:
-			return first.Job, fmt.Errorf("%w: the idempotency key was used for a different job", ErrConflict)
-		default:
-			return first.Job, err
+		if !errors.Is(err, sql.ErrNoRows) { // else that job was claimed or pruned this instant
+			return job, err
 		}
 	}
+}
+
+func firstWithKey(ctx context.Context, db sqlx.QueryerContext, sub *Submission) (Job, error) {
+	var first struct {
+		Job
+		Fingerprint string `db:"fingerprint"`
+	}
+	err := sqlx.GetContext(ctx, db, &first, getByKeySQL, sub.IdempotencyKey)
+	if err == nil && first.Fingerprint != sub.fingerprint {
+		err = fmt.Errorf("%w: the idempotency key was used for a different job", ErrConflict)
+	}
+	return first.Job, err
+}
+
+// replaceWaiting gives the submission's payload and time to the job with its unique key.
+func replaceWaiting(ctx context.Context, db sqlx.QueryerContext, mayWait bool, sub *Submission) (Job, error) {
+	var job Job
+	err := sqlx.GetContext(ctx, db, &job, replaceSQL,
+		sub.Unique, sub.Type, string(sub.Payload), sub.headers, sub.runAt(), !mayWait)
+	switch {
+	case errors.Is(err, sql.ErrNoRows): // the conflict may be with itself, sent again after a lost reply
+		err = sqlx.GetContext(ctx, db, &job, getSQL, sub.ID)
+	case err == nil && job.Type != sub.Type:
+		err = fmt.Errorf("%w: a job of type %q waits with this unique key", ErrConflict, job.Type)
+	}
+	return job, explain(err)
 }
 
 // flush inserts the submissions of many goroutines with one commit. If Postgres
@@ -97,7 +125,7 @@ func (s *Store) insertAll(ctx context.Context, subs []*Submission) error {
 	var (
 		ids, types, queues, headers                  pq.StringArray
 		offsets, sizes, attempts, timeouts, announce pq.Int64Array
-		runAts                                       []sql.NullString
+		runAts, terms                                []sql.NullString
 		payloads                                     []byte
 	)
 	for i, sub := range subs {
@@ -114,13 +142,18 @@ func (s *Store) insertAll(ctx context.Context, subs []*Submission) error {
 			runAts = append(runAts, make([]sql.NullString, i-len(runAts))...)
 			runAts = append(runAts, sub.runAt())
 		}
+		if sub.terms.Valid {
+			terms = append(terms, make([]sql.NullString, i-len(terms))...)
+			terms = append(terms, sub.terms)
+		}
 		if s.announcer.isDue(sub) {
 			announce = append(announce, int64(i))
 		}
 	}
 	var now time.Time
 	err := s.pool.Own.QueryRowContext(ctx, submitSQL,
-		ids, types, queues, payloads, offsets, sizes, headers, attempts, timeouts, pq.Array(runAts), announce,
+		ids, types, queues, payloads, offsets, sizes, headers, attempts, timeouts,
+		pq.Array(runAts), pq.Array(terms), announce,
 	).Scan(&now)
 	if wasStoredAlready(err) {
 		now = time.Now()

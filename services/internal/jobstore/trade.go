@@ -27,8 +27,9 @@ func (c Cursor) Before(other Cursor) bool {
 // A Want asks for the jobs of a lane, from a cursor on.
 type Want struct {
 	Lane
-	From Cursor
-	Jobs int // of the lane's whole queue
+	From        Cursor
+	Jobs        int    // of the lane's whole queue
+	AfterTenant string // of that too; a keyed lane has this in place of a cursor
 }
 
 // An Offer is what a worker brings to one round trip.
@@ -37,6 +38,7 @@ type Offer struct {
 	Wants       []Want // those of one queue stand together
 	Room        int    // bytes; the job that uses it up is the last
 	TakeSuspect bool
+	Started     []Ref // keyed runs that a deal has asked to hear of
 }
 
 // A Deal is what it gets.
@@ -47,6 +49,8 @@ type Deal struct {
 	// States has, by ID, how the jobs of the outcomes stand. It is nil if all
 	// outcomes were stored.
 	States map[string]State
+
+	Keyed KeyedNews
 }
 
 // Progress tells how far a claim came in a lane. If there is no more, the cursor's
@@ -69,7 +73,11 @@ func (w *Worker) Trade(ctx context.Context, offer Offer) (Deal, error) {
 	args = append(args, outcomeColumns(offer.Outcomes)...)
 	args = append(args, wantColumns(offer.Wants)...)
 	args = append(args, offer.Room, offer.TakeSuspect)
-	rows, err := w.db.QueryContext(ctx, tradeSQL, args...)
+	return w.readDeal(ctx, tradeSQL, args)
+}
+
+func (w *Worker) readDeal(ctx context.Context, query string, args []any) (Deal, error) {
+	rows, err := w.db.QueryContext(ctx, query, args...)
 	if err != nil {
 		return Deal{}, err
 	}
@@ -142,7 +150,7 @@ func (w *Worker) readRow(rows *sql.Rows, deal *Deal) error {
 	case "job":
 		c := &Claim{
 			Ref:         Ref{id.String, number.Int64},
-			Lane:        Lane{queue.String, jobType.String},
+			Lane:        Lane{Queue: queue.String, Type: jobType.String},
 			Attempt:     int(attempts.Int64),
 			MaxAttempts: int(maxAttempts.Int64),
 			Timeout:     time.Duration(timeoutMS.Int64) * time.Millisecond,
@@ -156,6 +164,14 @@ func (w *Worker) readRow(rows *sql.Rows, deal *Deal) error {
 			_ = json.Unmarshal(headers, &c.Headers) // they only label the log
 		}
 		deal.Claims = append(deal.Claims, c)
+	case "tenant":
+		deal.Keyed.Rounds = append(deal.Keyed.Rounds, Round{Queue: queue.String, AfterTenant: status.String})
+	case "ready":
+		deal.Keyed.Ready = append(deal.Keyed.Ready, Lane{Queue: queue.String, Type: jobType.String, Keyed: true})
+	case "alarm":
+		deal.Keyed.Alarm = time.Now().Add(min(time.Duration(timeoutMS.Int64), 3_600_000) * time.Millisecond)
+	case "rated":
+		deal.Keyed.ReportStarts = true
 	}
 	return nil
 }

@@ -16,11 +16,12 @@ const DeadAfter = 20 * time.Second
 const maxCrashes = 5
 
 var (
-	beatSQL    = statement("beat")
-	diedSQL    = statement("died")
-	leaveSQL   = statement("leave")
-	surveySQL  = statement("survey")
-	recoverSQL = statement("recover")
+	beatSQL        = statement("beat")
+	diedSQL        = statement("died")
+	leaveSQL       = statement("leave")
+	surveySQL      = statement("survey")
+	recoverSQL     = statement("recover")
+	releaseDeadSQL = statement("release_dead")
 )
 
 // A Worker is one claimant of jobs.
@@ -61,10 +62,11 @@ func (w *Worker) Leave(ctx context.Context) error {
 
 // A Survey is what stands at the fronts of all lanes.
 type Survey struct {
-	Next    []Next // of each lane that has a pending job
-	Mine    []Ref  // running under this worker's name
-	Lapsed  []Ref  // under that of one that has been silent for DeadAfter
-	Orphans []Ref  // under that of one that is known to have died
+	Next      []Next // of each lane that has a pending job
+	Mine      []Ref  // running under this worker's name
+	MineKeyed []Ref  // the same, for keyed jobs
+	Lapsed    []Ref  // under that of one that has been silent for DeadAfter
+	Orphans   []Ref  // under that of one that is known to have died
 }
 
 // A Next is the first pending job of a lane.
@@ -92,7 +94,11 @@ func (w *Worker) Survey(ctx context.Context) (Survey, error) {
 			dueIn := time.Duration(max(front.DueIn, -1) * float64(time.Second))
 			survey.Next = append(survey.Next, Next{front.Lane, Cursor{front.RunAt, front.ID}, dueIn})
 		case "mine":
-			survey.Mine = append(survey.Mine, front.Ref)
+			if front.Keyed {
+				survey.MineKeyed = append(survey.MineKeyed, front.Ref)
+			} else {
+				survey.Mine = append(survey.Mine, front.Ref)
+			}
 		case "lapsed":
 			survey.Lapsed = append(survey.Lapsed, front.Ref)
 		case "orphan":
@@ -106,10 +112,13 @@ func (w *Worker) Survey(ctx context.Context) (Survey, error) {
 var ErrCrashed = fmt.Errorf("its worker died %d times while running it", maxCrashes)
 
 // Recover takes back orphans with no attempt spent, or fails them with
-// [ErrCrashed]. It returns the ID, type and new status of each.
+// [ErrCrashed], and frees their keys. It returns the ID, type and new status of each.
 func (w *Worker) Recover(ctx context.Context, orphans []Ref) (recovered []Job, err error) {
 	ids, numbers := refColumns(orphans)
 	err = w.db.SelectContext(ctx, &recovered, recoverSQL, ids, numbers, maxCrashes, ErrCrashed.Error())
+	if err == nil {
+		_, err = w.db.ExecContext(ctx, releaseDeadSQL, ids, numbers)
+	}
 	return recovered, err
 }
 

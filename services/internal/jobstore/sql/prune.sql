@@ -1,10 +1,15 @@
 -- $1 the least ID that is too new, $2 the cutoff, $3 limit. A job finishes after
--- it is submitted, so the time in its ID bounds the search.
+-- it is submitted, so the time in its ID bounds the search. A failed job stays while
+-- it holds others back.
 WITH workers AS (
     DELETE FROM lastcall_workers WHERE seen_at < now() - interval '1 hour'
 ), gone AS (
     DELETE FROM lastcall_jobs WHERE id = ANY (ARRAY(
-        SELECT id FROM lastcall_jobs WHERE id < $1 AND finished_at < $2 ORDER BY id LIMIT $3 FOR UPDATE SKIP LOCKED))
+        SELECT id FROM lastcall_jobs j WHERE id < $1 AND finished_at < $2
+            AND NOT (ordinal > 0 AND status = 'failed' AND EXISTS (
+                SELECT FROM lastcall_jobs behind
+                WHERE behind.keyed AND behind.finished_at IS NULL AND behind.line = j.line AND behind.ordinal > j.ordinal))
+        ORDER BY id LIMIT $3 FOR UPDATE SKIP LOCKED))
     RETURNING 1
 )
 SELECT count(*) FROM gone

@@ -5,6 +5,6 @@ WITH retried AS (
         attempts = CASE status WHEN 'pending' THEN attempts ELSE 0 END
     WHERE id = (SELECT id FROM lastcall_jobs WHERE id = $1 FOR NO KEY UPDATE NOWAIT)
         AND status IN ('pending', 'failed', 'cancelled')
-    RETURNING *, lastcall_announce(queue, type, run_at)
+    RETURNING *, lastcall_announce(queue, type, keyed, run_at)
 )
 SELECT {columns} FROM retried

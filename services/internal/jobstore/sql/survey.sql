@@ -1,7 +1,7 @@
 -- $1 worker, $2 the seconds of silence after which a worker is dead. After a
 -- restart of Postgres, each has half of that to make itself heard.
 SELECT * FROM (
-    SELECT f.queue, f.type, f.id, f.claim, f.run_at,
+    SELECT f.queue, f.type, f.keyed, f.id, f.claim, f.run_at,
         extract(epoch FROM least(f.run_at, now() + interval '1 hour') - now())::float8 AS due_in,
         CASE
             WHEN f.status = 'pending' THEN 'next'
@@ -10,5 +10,6 @@ SELECT * FROM (
             WHEN greatest(f.started_at, w.seen_at, pg_postmaster_start_time() - make_interval(secs => $2) / 2)
                 < now() - make_interval(secs => $2) THEN 'lapsed'
         END AS kind
-    FROM lastcall_fronts() f LEFT JOIN lastcall_workers w ON w.id = f.worker
+    FROM (SELECT *, false AS keyed FROM lastcall_fronts() UNION ALL SELECT *, true FROM lastcall_keyed_fronts()) f
+    LEFT JOIN lastcall_workers w ON w.id = f.worker
 ) fronts WHERE kind IS NOT NULL

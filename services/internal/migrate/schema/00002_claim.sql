@@ -14,6 +14,14 @@ ALTER TABLE lastcall_jobs
     ADD COLUMN payload_bytes integer,        -- none for a job of schema 1
     ADD COLUMN setback text COLLATE "C",     -- status, if that is failed or cancelled
     ADD COLUMN run_ends_by timestamptz,      -- set while a run of a cancelled job may go on
+    ADD COLUMN unique_key text,              -- until it is claimed or cancelled
+    -- A keyed job is in a line, and 00005_keys.sql decides when it starts.
+    ADD COLUMN keyed boolean NOT NULL DEFAULT false,
+    ADD COLUMN line uuid,
+    ADD COLUMN ordinal bigint NOT NULL DEFAULT 0, -- its place in an order
+    ADD COLUMN tenant text COLLATE "C",
+    ADD COLUMN keys text[],
+    ADD COLUMN maximums integer[],           -- of the keys, the least first
     -- Postgres parses a check anew for each statement, so this one is short.
     DROP CONSTRAINT lastcall_jobs_times_fit_status,
     ADD CONSTRAINT lastcall_jobs_finished_fits_status
@@ -44,8 +52,15 @@ CREATE FUNCTION lastcall_group(queue text, type text, stage text) RETURNS bigint
     SELECT hashtextextended(queue COLLATE "C", hashtextextended(type COLLATE "C", hashtextextended(stage COLLATE "C", 0)))
 $$;
 
-CREATE INDEX lastcall_jobs_lanes ON lastcall_jobs (queue, type, run_at, id) WHERE finished_at IS NULL;
+CREATE INDEX lastcall_jobs_lanes ON lastcall_jobs (keyed, queue, type, run_at, id) WHERE finished_at IS NULL;
+CREATE INDEX lastcall_jobs_lines ON lastcall_jobs (line, ordinal, run_at, id)
+    WHERE keyed AND (finished_at IS NULL OR ordinal > 0 AND setback = 'failed');
+CREATE UNIQUE INDEX lastcall_jobs_by_unique_key ON lastcall_jobs (unique_key) WHERE unique_key IS NOT NULL;
 CREATE INDEX lastcall_jobs_groups ON lastcall_jobs (lastcall_group(queue, type, lastcall_stage(finished_at, setback)), id);
+
+-- Terms are what a submission says of a keyed job.
+CREATE TYPE lastcall_terms AS (line uuid, in_order boolean, tenant text, keys text[], maximums integer[]);
+CREATE SEQUENCE lastcall_ordinals;
 
 -- lz4 is many times quicker than the default, where the server has it.
 -- +goose StatementBegin
@@ -68,59 +83,80 @@ END $$;
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_submit(
     ids uuid[], types text[], queues text[], payloads bytea, offsets integer[], sizes integer[], all_headers text[],
-    attempt_limits integer[], timeouts_ms bigint[], run_ats timestamptz[], announcements integer[]
+    attempt_limits integer[], timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[],
+    announcements integer[]
 ) RETURNS timestamptz LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    created timestamptz := statement_timestamp();
 BEGIN
-    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms, run_at)
+    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms, created_at, run_at,
+        keyed, line, ordinal, tenant, keys, maximums)
     SELECT s.id, s.type, s.queue, convert_from(substring(payloads FROM s.start + 1 FOR s.size), 'UTF8')::json, s.size,
-        nullif(s.headers, '')::json, s.max_attempts, s.timeout_ms, coalesce(s.run_at, now())
-    FROM unnest(ids, types, queues, offsets, sizes, all_headers, attempt_limits, timeouts_ms, run_ats)
-        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at);
+        nullif(s.headers, '')::json, s.max_attempts, s.timeout_ms, created, coalesce(s.run_at, created),
+        s.line IS NOT NULL, s.line, CASE WHEN s.in_order THEN nextval('lastcall_ordinals') ELSE 0 END, s.tenant, s.keys, s.maximums
+    FROM unnest(ids, types, queues, offsets, sizes, all_headers, attempt_limits, timeouts_ms, run_ats, all_terms)
+        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at, line, in_order, tenant, keys, maximums);
+    IF all_terms IS NOT NULL THEN
+        INSERT INTO lastcall_turns
+        SELECT DISTINCT ON (s.line, s.queue, s.type)
+            s.line, s.id, coalesce(s.run_at, created), s.queue, s.type, coalesce(s.tenant, ''), s.maximums[1]
+        FROM unnest(ids, types, queues, run_ats, all_terms) AS s(id, type, queue, run_at, line, in_order, tenant, keys, maximums)
+        WHERE s.line IS NOT NULL ORDER BY s.line, s.queue, s.type, 3, 2;
+    END IF;
     IF announcements IS NOT NULL THEN
-        PERFORM lastcall_announce(queues[n + 1], types[n + 1], coalesce(run_ats[n + 1], now()))
+        PERFORM lastcall_announce(queues[n + 1], types[n + 1], all_terms[n + 1].line IS NOT NULL, coalesce(run_ats[n + 1], created))
         FROM unnest(announcements) AS n;
     END IF;
-    RETURN now();
+    RETURN created;
 END $$;
 -- +goose StatementEnd
 
 -- lastcall_submit_one stores a job, and returns its time of creation, or NULL if
--- its key is taken. The job is due from this statement, and not from the start
--- of the caller's transaction, so that it lands near the end of its lane.
+-- one of its keys is taken. The job is due from this statement, and not from the
+-- start of the caller's transaction, so that it lands near the end of its lane.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_submit_one(
     new_id uuid, new_type text, new_queue text, new_payload text, new_headers text, attempt_limit integer,
-    new_timeout_ms bigint, new_run_at timestamptz, new_key text, new_fingerprint text, announce boolean
+    new_timeout_ms bigint, new_run_at timestamptz, new_key text, new_fingerprint text, new_unique_key text,
+    terms lastcall_terms, announce boolean
 ) RETURNS timestamptz LANGUAGE plpgsql AS $$
 DECLARE
     created timestamptz := statement_timestamp();
     due timestamptz := coalesce(new_run_at, created);
 BEGIN
-    IF new_key = '' THEN -- an insert that is ready for a conflict is slower
+    IF new_key = '' AND new_unique_key = '' AND terms.line IS NULL THEN -- an insert that is ready for a conflict is slower
         INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
             created_at, run_at)
         VALUES (new_id, new_type, new_queue, new_payload::json, octet_length(new_payload),
             nullif(new_headers, '')::json, attempt_limit, new_timeout_ms, created, due);
     ELSE
         INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
-            created_at, run_at, idempotency_key, fingerprint)
+            created_at, run_at, idempotency_key, fingerprint, unique_key, keyed, line, ordinal, tenant, keys, maximums)
         VALUES (new_id, new_type, new_queue, new_payload::json, octet_length(new_payload),
-            nullif(new_headers, '')::json, attempt_limit, new_timeout_ms, created, due, new_key, new_fingerprint)
-        ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING;
+            nullif(new_headers, '')::json, attempt_limit, new_timeout_ms, created, due,
+            nullif(new_key, ''), nullif(new_fingerprint, ''), nullif(new_unique_key, ''),
+            terms.line IS NOT NULL, terms.line, CASE WHEN terms.in_order THEN nextval('lastcall_ordinals') ELSE 0 END,
+            terms.tenant, terms.keys, terms.maximums)
+        ON CONFLICT DO NOTHING;
         IF NOT FOUND THEN
             RETURN NULL;
         END IF;
+        IF terms.line IS NOT NULL THEN
+            INSERT INTO lastcall_turns
+            VALUES (terms.line, new_id, due, new_queue, new_type, coalesce(terms.tenant, ''), terms.maximums[1]);
+        END IF;
     END IF;
     IF announce THEN
-        PERFORM lastcall_announce(new_queue, new_type, due);
+        PERFORM lastcall_announce(new_queue, new_type, terms.line IS NOT NULL, due);
     END IF;
     RETURN created;
 END $$;
 -- +goose StatementEnd
 
 -- lastcall_announce tells workers, at the commit, where in which lane a job is.
-CREATE FUNCTION lastcall_announce(queue text, type text, run_at timestamptz) RETURNS void LANGUAGE sql
-    AS $$ SELECT pg_notify('lastcall_jobs', json_build_object('queue', queue, 'type', type, 'run_at', run_at)::text) $$;
+CREATE FUNCTION lastcall_announce(queue text, type text, keyed boolean, run_at timestamptz) RETURNS void LANGUAGE sql AS $$
+    SELECT pg_notify('lastcall_jobs', json_build_object('queue', queue, 'type', type, 'keyed', keyed, 'run_at', run_at)::text)
+$$;
 
 -- lastcall_record stores a worker's outcomes, each only if the job is still that
 -- claim's. It passes over a row that is locked. It returns whether all were stored.
@@ -190,6 +226,7 @@ $$;
 -- the oldest due jobs of each queue. Each lane is read from a cursor, so the time
 -- does not grow with the dead rows that an old snapshot keeps behind it.
 --
+-- taken and deferred are jobs that the caller has chosen and locked already.
 -- Outcomes come with places if all are completions, and else with verdicts.
 -- The lanes of a queue stand together, and each has its queue's number in wanted.
 -- A suspect is a job that two workers have died under. Only one is claimed, and
@@ -205,7 +242,7 @@ CREATE FUNCTION lastcall_trade(
     ids uuid[], claims bigint[], places tid[], results text[],
     verdicts text[], delays_ms bigint[], errors text[], checkpoints text[],
     queues text[], types text[], cursor_times timestamptz[], cursor_ids uuid[], wanted integer[],
-    room bigint, suspect_allowed boolean
+    room bigint, suspect_allowed boolean, taken tid[], deferred tid[]
 ) RETURNS TABLE (
     kind text, more boolean, run_at timestamptz, id uuid, claim bigint, status text, queue text, type text,
     attempts integer, max_attempts integer, timeout_ms bigint, suspect boolean, payload json, headers json, checkpoint json,
@@ -221,8 +258,6 @@ DECLARE
     seen integer;
     due record;
     cancelled_run boolean;
-    taken tid[];
-    deferred tid[];
 BEGIN
     IF places IS NOT NULL THEN
         all_stored := lastcall_complete(me, ids, claims, places, results);
@@ -256,7 +291,7 @@ BEGIN
                 oldest := ARRAY(
                     SELECT l FROM unnest(array_positions(queues, queues[n])) AS l, LATERAL (
                         SELECT j.run_at, j.id FROM lastcall_jobs j
-                        WHERE j.queue = queues[l] AND j.type = types[l] AND j.finished_at IS NULL
+                        WHERE NOT j.keyed AND j.queue = queues[l] AND j.type = types[l] AND j.finished_at IS NULL
                             AND (j.run_at, j.id) >= (cursor_times[l], cursor_ids[l]) AND j.run_at <= now()
                             AND j.status = 'pending'
                         ORDER BY j.run_at, j.id LIMIT wanted[n]) front
@@ -274,7 +309,7 @@ BEGIN
                     coalesce(j.payload_bytes, octet_length(j.payload::text))
                         + coalesce(octet_length(j.checkpoint::text), 0) AS bytes
                 FROM lastcall_jobs j
-                WHERE j.queue = queues[n] AND j.type = types[n] AND j.finished_at IS NULL
+                WHERE NOT j.keyed AND j.queue = queues[n] AND j.type = types[n] AND j.finished_at IS NULL
                     AND (j.run_at, j.id) >= (cursor_times[n], cursor_ids[n]) AND j.run_at <= now()
                     AND j.status = 'pending'
                 ORDER BY j.run_at, j.id LIMIT share FOR NO KEY UPDATE SKIP LOCKED
@@ -305,7 +340,7 @@ BEGIN
     IF taken IS NOT NULL THEN
         RETURN QUERY
         UPDATE lastcall_jobs j SET status = 'running', worker = me, started_at = now(), queued_at = NULL,
-            run_ends_by = NULL, delivery = j.delivery + 1, attempts = j.attempts + 1
+            run_ends_by = NULL, unique_key = NULL, delivery = j.delivery + 1, attempts = j.attempts + 1
         WHERE j.ctid = ANY (taken)
         RETURNING 'job', NULL::boolean, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
             j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint, j.ctid;
@@ -330,8 +365,8 @@ BEGIN
     <<lanes>> LOOP
         FOR queue, type, id, run_at, status, claim, worker, started_at IN
             SELECT j.queue, j.type, j.id, j.run_at, j.status, j.delivery, j.worker, j.started_at FROM lastcall_jobs j
-            WHERE j.finished_at IS NULL AND (j.queue, j.type) > (last_queue, last_type)
-            ORDER BY j.queue, j.type, j.run_at, j.id
+            WHERE j.finished_at IS NULL AND (j.keyed, j.queue, j.type) > (false, last_queue, last_type) AND j.keyed < true
+            ORDER BY j.keyed, j.queue, j.type, j.run_at, j.id
         LOOP
             RETURN NEXT;
             IF status = 'pending' THEN
@@ -399,9 +434,18 @@ DECLARE
 BEGIN
     RETURN QUERY SELECT j.id, j.status, j.attempts,
         CASE WHEN j.crashes >= 2 THEN j.started_at ELSE greatest(j.run_at, j.created_at) END
-    FROM lastcall_jobs j
-    WHERE j.queue = of_queue AND j.type = of_type AND j.finished_at IS NULL AND j.run_at > after AND j.run_at <= until
-        AND are_due = (j.run_at <= now() OR j.crashes >= 2 AND j.run_at <= now() + interval '1 second')
-    ORDER BY j.run_at, j.id LIMIT most;
+    FROM (
+        -- A keyed job that runs may be anywhere in its lane.
+        SELECT held.* FROM lastcall_holds h, LATERAL (
+            SELECT * FROM lastcall_jobs j WHERE j.id BETWEEN h.job AND h.job ORDER BY j.id LIMIT 1) held
+        WHERE are_due AND held.queue = of_queue AND held.type = of_type AND held.status = 'running' AND held.delivery = h.claim
+        UNION ALL
+        SELECT front.* FROM (VALUES (false), (true)) AS kind(keyed), LATERAL (
+            SELECT * FROM lastcall_jobs j
+            WHERE j.keyed = kind.keyed AND j.queue = of_queue AND j.type = of_type AND j.finished_at IS NULL
+                AND j.run_at > after AND j.run_at <= until AND NOT (j.keyed AND j.status = 'running')
+                AND are_due = (j.run_at <= now() OR j.crashes >= 2 AND j.run_at <= now() + interval '1 second')
+            ORDER BY j.run_at, j.id LIMIT most) front
+    ) j LIMIT most;
 END $$;
 -- +goose StatementEnd

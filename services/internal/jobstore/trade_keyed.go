@@ -1,0 +1,93 @@
+package jobstore
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lib/pq"
+)
+
+var (
+	tradeKeyedSQL = statement("trade_keyed")
+	tidySQL       = statement("tidy")
+	payloadsSQL   = statement("payloads")
+)
+
+// KeyedNews is what only a deal in keyed jobs tells.
+type KeyedNews struct {
+	Rounds []Round
+	Ready  []Lane    // all that have a turn. One with no name is for any worker to sort.
+	Alarm  time.Time // when to trade again, even with no free slot; zero is never
+
+	// ReportStarts asks for the claims to be in the next offer's Started, once they
+	// have started. Their rates' spans begin then.
+	ReportStarts bool
+}
+
+// A Round is how far a queue has gone round its tenants.
+type Round struct{ Queue, AfterTenant string }
+
+// TradeKeyed is [Worker.Trade] for keyed jobs. All their outcomes must go this way,
+// as it also frees their keys. Workers take turns in it.
+func (w *Worker) TradeKeyed(ctx context.Context, offer Offer) (Deal, error) {
+	var queues, types, afterTenants pq.StringArray
+	var jobs pq.Int64Array
+	for _, want := range offer.Wants {
+		queues = append(queues, want.Queue)
+		types = append(types, want.Type)
+		afterTenants = append(afterTenants, want.AfterTenant)
+		jobs = append(jobs, int64(want.Jobs))
+	}
+	startedIDs, startedNumbers := refColumns(offer.Started)
+	args := []any{w.name}
+	args = append(args, outcomeColumns(offer.Outcomes)...)
+	args = append(args, startedIDs, startedNumbers, queues, types, afterTenants, jobs, offer.Room, offer.TakeSuspect)
+	deal, err := w.readDeal(ctx, tradeKeyedSQL, args)
+	if err != nil {
+		return Deal{}, err
+	}
+
+	for _, want := range offer.Wants {
+		deal.Lanes = append(deal.Lanes, Progress{More: slices.Contains(deal.Keyed.Ready, want.Lane)})
+	}
+	for _, c := range deal.Claims {
+		c.Keyed = true
+	}
+	if len(deal.Claims) > 0 && deal.Claims[0].Payload == nil {
+		return w.withPayloads(ctx, deal)
+	}
+	return deal, nil
+}
+
+// withPayloads reads the payloads that were too large to send under the lock.
+func (w *Worker) withPayloads(ctx context.Context, deal Deal) (Deal, error) {
+	var ids pq.StringArray
+	byID := map[string]*Claim{}
+	for _, c := range deal.Claims {
+		ids = append(ids, c.ID)
+		byID[c.ID] = c
+	}
+	var rows []struct {
+		ID         string `db:"id"`
+		Payload    []byte `db:"payload"`
+		Checkpoint []byte `db:"checkpoint"`
+	}
+	if err := w.db.SelectContext(ctx, &rows, payloadsSQL, ids); err != nil {
+		return Deal{}, err
+	}
+	for _, row := range rows {
+		byID[row.ID].Payload = row.Payload
+		byID[row.ID].Resume = row.Checkpoint
+	}
+	// The row of a job may have been deleted. A survey finds its hold.
+	deal.Claims = slices.DeleteFunc(deal.Claims, func(c *Claim) bool { return c.Payload == nil })
+	return deal, nil
+}
+
+// Tidy vacuums the small tables that keyed jobs pass through. For a role that does not
+// own them it does nothing.
+func (s *Store) Tidy(ctx context.Context) error {
+	_, err := s.pool.Own.ExecContext(ctx, tidySQL)
+	return err
+}
