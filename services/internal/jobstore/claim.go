@@ -106,13 +106,14 @@ func encodeState(value any) (json.RawMessage, error) {
 // A Verdict is what becomes of a job after a claim.
 type Verdict string
 
-// The verdicts. The last three spend no attempt, and the last two keep the job's
+// The verdicts. The last four spend no attempt, and the last two keep the job's
 // place in its lane.
 const (
 	Complete    Verdict = "completed"
 	Fail        Verdict = "failed"
 	Cancel      Verdict = "cancelled"
 	Retry       Verdict = "retry"
+	Snoozed     Verdict = "snoozed"
 	Yielded     Verdict = "yielded"
 	Interrupted Verdict = "interrupted"
 	Unstarted   Verdict = "unstarted"
@@ -130,7 +131,7 @@ func (v Verdict) Status() Status {
 type Outcome struct {
 	Ref
 	Verdict Verdict
-	Delay   time.Duration // before a retry
+	Delay   time.Duration // before a retry, or of a snooze
 
 	place              string
 	lastError          string
