@@ -6,7 +6,8 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 )
 
-// An Option changes one default of a submission.
+// An Option changes one default of a submission, or given to [Define], of a type.
+// A later one overrides an earlier.
 type Option func(*submission)
 
 type submission = jobstore.Submission
@@ -18,7 +19,7 @@ func Queue(name string) Option { return func(s *submission) { s.Queue = name } }
 func RunAt(t time.Time) Option { return func(s *submission) { s.RunAt = t.UTC() } }
 
 // MaxAttempts is how many runs may fail before the job does; the default is 25.
-func MaxAttempts(n int) Option { return func(s *submission) { s.MaxAttempts = n } }
+func MaxAttempts(n int) Option { return func(s *submission) { s.SetMaxAttempts(n) } }
 
 // Timeout limits each run; the default is 30 minutes.
 func Timeout(d time.Duration) Option { return func(s *submission) { s.Timeout = d } }

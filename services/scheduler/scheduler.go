@@ -17,6 +17,7 @@ import (
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/wait"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
@@ -27,7 +28,8 @@ type Entry struct {
 	Spec string
 	Zone string // such as "Europe/Berlin"; empty is UTC
 
-	// The job of each tick. It has one attempt, unless Options say otherwise.
+	// The job of each tick. It has one attempt, unless Options or the defaults
+	// of its type say otherwise.
 	Type    string
 	Payload any
 	Options []jobs.Option
@@ -54,7 +56,8 @@ func New(entries []Entry, db *sqlx.DB, client *jobs.Client, log *slog.Logger) (*
 	s := &Scheduler{db: db, jobs: client, outage: logging.Outage{Log: log, What: "the scheduler"}}
 	var mistakes []error
 	for _, e := range entries {
-		e.Name, e.Options = cmp.Or(e.Name, e.Type), append([]jobs.Option{jobs.MaxAttempts(1)}, e.Options...)
+		e.Name = cmp.Or(e.Name, e.Type)
+		e.Options = append([]jobs.Option{jobstore.AttemptOnce}, e.Options...)
 		next, err := parse(e.Spec, e.Zone)
 		if slices.ContainsFunc(s.entries, func(other entry) bool { return other.Name == e.Name }) {
 			err = errors.New("another has the same name; give each a Name")

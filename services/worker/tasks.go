@@ -2,12 +2,10 @@ package worker
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/hibiken/asynq"
 
 	"github.com/lastcall/lastcall/services/internal/executor"
-	"github.com/lastcall/lastcall/services/internal/strictjson"
 )
 
 // Tasks holds the handlers, which serve plain tasks and jobs alike. Registering
@@ -20,27 +18,7 @@ func (t *Tasks) handlers() *executor.Handlers { return (*executor.Handlers)(t) }
 // JSON. An empty payload is P's zero value. One that does not fit P fails with no
 // retry.
 func Handle[P any](tasks *Tasks, taskType string, fn func(context.Context, P) error) {
-	tasks.handlers().Add(executor.Handler{
-		Name:  taskType,
-		Check: func(payload []byte) error { return decode(payload, new(P), true) },
-		Handler: asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-			var payload P
-			if err := decode(task.Payload(), &payload, false); err != nil { // a newer build may add fields
-				return fmt.Errorf("%w: %w", err, asynq.SkipRetry)
-			}
-			return fn(ctx, payload)
-		}),
-	})
-}
-
-func decode(payload []byte, into any, strict bool) error {
-	if len(payload) == 0 {
-		return nil
-	}
-	if err := strictjson.Decode(payload, into, strict); err != nil {
-		return fmt.Errorf("the payload does not fit its handler: %w", err)
-	}
-	return nil
+	tasks.handlers().Add(executor.Typed(taskType, fn))
 }
 
 // HandleFunc registers a plain asynq handler for exactly this type.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -14,6 +16,16 @@ import (
 
 // ErrUnknownType means that no handler is registered for a type.
 var ErrUnknownType = errors.New("unknown task type")
+
+// An UnknownTypeError is [ErrUnknownType], with the type and where it was looked for.
+type UnknownTypeError struct {
+	Type     string
+	Handlers *Handlers
+}
+
+func (e *UnknownTypeError) Error() string { return fmt.Sprintf("%v %q", ErrUnknownType, e.Type) }
+
+func (e *UnknownTypeError) Unwrap() error { return ErrUnknownType }
 
 // Handlers is what a program has registered. Package worker shows it as Tasks.
 type Handlers struct {
@@ -28,7 +40,15 @@ type Handler struct {
 	asynq.Handler
 	Name  string             // the type or pattern; there are few, so it labels metrics
 	Check func([]byte) error // nil takes any payload
+
+	Defaults any // of its jobs, which only package jobstore reads
 }
+
+// Defaults returns those of a type's handler, if it has any.
+func (h *Handlers) Defaults(taskType string) any { return h.byType[taskType].Defaults }
+
+// Types lists the types that have a handler of their own.
+func (h *Handlers) Types() iter.Seq[string] { return maps.Keys(h.byType) }
 
 // Add registers a handler for exactly the type that is its name.
 func (h *Handlers) Add(handler Handler) {
@@ -80,7 +100,7 @@ func (h *Handlers) Knows(taskType string) bool {
 func (h *Handlers) Check(taskType string, payload []byte) error {
 	handler, ok := h.find(taskType)
 	if !ok {
-		return fmt.Errorf("%w %q", ErrUnknownType, taskType)
+		return &UnknownTypeError{taskType, h}
 	}
 	if handler.Check == nil {
 		return nil
@@ -106,7 +126,7 @@ func (h *Handlers) chain() asynq.Handler {
 		if handler, ok := h.find(task.Type()); ok {
 			return handler.ProcessTask(ctx, task)
 		}
-		return fmt.Errorf("%w %q", ErrUnknownType, task.Type()) // middleware changed it
+		return &UnknownTypeError{task.Type(), h} // middleware changed it
 	})
 	for _, wrap := range slices.Backward(h.middleware) {
 		chain = wrap(chain)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,7 +23,7 @@ import (
 )
 
 // Routes adds /jobs to router, behind guard. It takes jobs for the given
-// queues and for "default".
+// queues, for "default", and for the queues of defined types.
 func Routes(router *mux.Router, c *jobs.Client, guard api.Guard, queues config.Queues) {
 	route := func(method, path string, handle http.HandlerFunc) {
 		router.Handle(path, guard.Protect(handle)).Methods(method)
@@ -54,8 +55,9 @@ func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues 
 	switch {
 	case body.Type == "":
 		mistake = "type is required"
-	case body.Queue != "" && body.Queue != "default" && queues[body.Queue] == 0:
-		mistake = fmt.Sprintf("unknown queue %.80q; the queues are %v", body.Queue, queues.Names())
+	case body.Queue != "" && body.Queue != "default" && queues[body.Queue] == 0 &&
+		!slices.Contains(knownQueues(c, queues), body.Queue):
+		mistake = fmt.Sprintf("unknown queue %.80q; the queues are %v", body.Queue, knownQueues(c, queues))
 	case body.RunAt != "" && badTime != nil:
 		mistake = `run_at must be a time such as "2030-01-02T15:04:05Z"`
 	case strings.ContainsRune(body.Key, utf8.RuneError): // what JSON makes of a lone surrogate
@@ -85,6 +87,12 @@ func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues 
 	}
 	w.Header().Set("Location", "/jobs/"+job.ID)
 	api.JSON(w, http.StatusAccepted, job)
+}
+
+func knownQueues(c *jobs.Client, queues config.Queues) []string {
+	names := slices.Concat(queues.Names(), (*jobstore.Store)(c).DefaultQueues())
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 func serveList(w http.ResponseWriter, r *http.Request, c *jobs.Client) {

@@ -30,26 +30,20 @@ type Submission struct {
 
 	keys        []Key
 	isUnique    bool
+	hasAttempts bool           // an option has set MaxAttempts
 	terms       sql.NullString // a lastcall_terms, if it is keyed
 	headers     string
 	fingerprint string
 	err         error // about this one, and not the rest of its batch
 }
 
-// Prepare checks and encodes a job. It touches no server.
+// Prepare checks and encodes a job, with opts over its type's defaults. It touches no server.
 func Prepare[Option ~func(*Submission)](
 	ctx context.Context, store *Store, jobType string, payload any, opts []Option,
 ) (*Submission, error) {
-	s := &Submission{
-		Job:     Job{ID: uuid.Must(uuid.NewV7()).String(), Type: jobType, Status: Pending, MaxAttempts: 25},
-		Timeout: 30 * time.Minute,
-	}
-	for _, opt := range opts {
-		if opt != nil {
-			opt(s)
-		}
-	}
-	s.Queue = cmp.Or(s.Queue, "default")
+	s := apply(store.defaultsOf(jobType), opts)
+	s.ID = uuid.Must(uuid.NewV7()).String()
+	s.Type = jobType
 	var err error
 	s.Payload, err = encode(payload)
 	if err != nil {
@@ -67,9 +61,26 @@ func Prepare[Option ~func(*Submission)](
 		s.headers = string(headers)
 	}
 	if s.IdempotencyKey != "" {
-		s.fingerprint = s.digest()
+		asked := apply(&standard, opts) // a deploy may change the type's defaults between a request and its repeat
+		asked.Type = s.Type
+		asked.Payload = s.Payload
+		asked.settleTerms()
+		s.fingerprint = asked.digest()
 	}
 	return s, nil
+}
+
+// SetMaxAttempts sets how many runs may fail.
+func (s *Submission) SetMaxAttempts(n int) {
+	s.MaxAttempts = n
+	s.hasAttempts = true
+}
+
+// AttemptOnce gives a job one attempt, unless its type says how many it has.
+func AttemptOnce(s *Submission) {
+	if !s.hasAttempts {
+		s.MaxAttempts = 1
+	}
 }
 
 func (s *Submission) mistake() string {
