@@ -497,12 +497,18 @@ BEGIN
         stops := stops || stop;
     END LOOP;
 
+    -- If this call has filled both a key and the slots, the key may well have room again
+    -- by the line's next visit. A turn then spares it the wait and the wake.
     IF stops IS NOT NULL THEN
-        WITH turned AS (
+        WITH sorted AS (
+            SELECT s.*, s.key IS NULL OR slots_left = 0 AND s.key = ANY (used_keys) AS is_turn FROM unnest(stops) s
+        ), turned AS (
             INSERT INTO lastcall_turns
-            SELECT s.line, s.job, s.run_at, s.queue, s.type, s.tenant, s.maximum FROM unnest(stops) s WHERE s.key IS NULL
+            SELECT s.line, s.job, s.run_at, s.queue, s.type, s.tenant, s.maximum
+            FROM sorted s WHERE is_turn
         )
-        INSERT INTO lastcall_waits AS w SELECT * FROM unnest(stops) s WHERE s.key IS NOT NULL
+        INSERT INTO lastcall_waits AS w
+        SELECT s.line, s.job, s.run_at, s.queue, s.type, s.tenant, s.key, s.maximum, s.until FROM sorted s WHERE NOT is_turn
         ON CONFLICT (line, key) DO UPDATE SET job = excluded.job, run_at = excluded.run_at
             WHERE (excluded.run_at, excluded.job) < (w.run_at, w.job);
     END IF;
