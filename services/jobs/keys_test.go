@@ -300,3 +300,34 @@ func TestBadTermsAreRefusedWithTheirCause(t *testing.T) {
 		}
 	}
 }
+
+func TestWaitIdleDoesNotWaitForJobsThatAreHeldBack(t *testing.T) {
+	c := newCounter()
+	a := apptest.StartOn(t, servers(t), c.setup())
+	failed := submit(t, a, "fail", jobs.InOrder("k"))
+	submit(t, a, "behind", jobs.InOrder("k"))
+	for range 3 {
+		submit(t, a, "rated", jobs.Rate("k", 1, time.Hour))
+	}
+	a.WaitIdle()
+	if got := c.started(); len(got) != 2 {
+		t.Fatal(got)
+	}
+	if _, err := a.Jobs.Cancel(t.Context(), failed); err != nil {
+		t.Fatal(err)
+	}
+	a.WaitIdle()
+	if got := c.started(); len(got) != 3 {
+		t.Error(got)
+	}
+}
+
+func TestACancelledJobLeavesNothingInAQueueThatNobodyServes(t *testing.T) {
+	cfg := servers(t)
+	cfg.JobRetention = time.Second // how often it sweeps
+	a := apptest.StartOn(t, cfg, succeeding)
+	if _, err := a.Jobs.Cancel(t.Context(), submit(t, a, "", jobs.Limit("k", 1), jobs.Queue("unserved"))); err != nil {
+		t.Fatal(err)
+	}
+	awaitNothingLeft(t, a)
+}

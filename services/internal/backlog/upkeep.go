@@ -64,6 +64,9 @@ func (u *Upkeep) prune(ctx context.Context) {
 	outage := logging.Outage{Log: u.Log, What: "deleting old jobs"}
 	for rest := soon; wait.For(ctx, rest); {
 		more, err := u.Reader.Jobs.Prune(ctx, u.Retention)
+		if err == nil {
+			err = u.Reader.Jobs.Sweep(ctx)
+		}
 		rest = soon
 		if ctx.Err() == nil && outage.Note(err) && !more {
 			rest = min(max(u.Retention, soon), time.Minute)

@@ -18,6 +18,7 @@ type Counts struct {
 	Retrying      int     `json:"retrying"`
 	Failed        int     `json:"failed"`
 	OldestSeconds float64 `json:"oldest_seconds"`      // how long the next job has waited
+	Held          int     `json:"held"`                // due, but its keys hold it back
 	Estimated     bool    `json:"estimated,omitempty"` // a large count is from a sample
 }
 
@@ -48,6 +49,8 @@ func (s *Store) Count(ctx context.Context) (map[string]Counts, error) {
 			counts.Waiting = t.Jobs
 			counts.Running = t.Running
 			counts.OldestSeconds = t.OldestSeconds
+		case "held":
+			counts.Held = t.Jobs
 		case "scheduled":
 			counts.Scheduled = t.Jobs
 		case "retrying":

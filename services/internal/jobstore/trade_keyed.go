@@ -11,6 +11,7 @@ import (
 var (
 	tradeKeyedSQL = statement("trade_keyed")
 	tidySQL       = statement("tidy")
+	sweepSQL      = statement("sweep")
 	payloadsSQL   = statement("payloads")
 )
 
@@ -90,4 +91,12 @@ func (w *Worker) withPayloads(ctx context.Context, deal Deal) (Deal, error) {
 func (s *Store) Tidy(ctx context.Context) error {
 	_, err := s.pool.Own.ExecContext(ctx, tidySQL)
 	return err
+}
+
+// Sweep clears what cancelled jobs have left in lanes that nobody serves.
+func (s *Store) Sweep(ctx context.Context) error {
+	return ask(ctx, s.scans, func(ctx context.Context) error {
+		_, err := s.pool.Own.ExecContext(ctx, sweepSQL)
+		return err
+	})
 }

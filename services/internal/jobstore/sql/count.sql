@@ -4,11 +4,14 @@ WITH groups AS (
     SELECT *, greatest($1 / count(*) OVER (), 1000)::integer AS most
     FROM lastcall_groups() WHERE stage IN ('unfinished', 'failed')
 ), counts AS (
-    SELECT g.queue, 'waiting' AS state, due.waiting AS jobs, due.seen = g.most AS capped, due.oldest, due.running
+    SELECT g.queue, part.state, part.jobs, due.seen = g.most AS capped, part.oldest, part.running
     FROM groups g, LATERAL (
         SELECT count(*) AS seen, count(*) FILTER (WHERE status = 'running') AS running,
+            count(*) FILTER (WHERE status = 'held') AS held,
             count(*) FILTER (WHERE status = 'pending') AS waiting, min(since) FILTER (WHERE status = 'pending') AS oldest
-        FROM lastcall_lane(g.queue, g.type, true, g.most)) due
+        FROM lastcall_lane(g.queue, g.type, true, g.most)) due,
+        LATERAL (VALUES ('waiting', due.waiting, due.oldest, due.running), ('held', due.held, NULL, 0))
+            AS part(state, jobs, oldest, running)
     WHERE g.stage = 'unfinished'
     UNION ALL
     SELECT g.queue, later.state, later.jobs, tally.seen = g.most, NULL, 0

@@ -4,7 +4,9 @@ WITH sample AS (
         / greatest(pg_relation_size('lastcall_jobs'), 1))::real AS percent
 )
 SELECT queue, round(count(*) * 100 / (SELECT percent FROM sample))::bigint AS jobs,
-    CASE WHEN status = 'failed' THEN 'failed' WHEN run_at <= now() THEN 'waiting'
+    CASE WHEN status = 'failed' THEN 'failed'
+        WHEN run_at <= now() AND keyed AND lastcall_is_held(line, ordinal > 0) THEN 'held'
+        WHEN run_at <= now() THEN 'waiting'
         WHEN attempts > 0 THEN 'retrying' ELSE 'scheduled' END AS state
 FROM lastcall_jobs TABLESAMPLE SYSTEM ((SELECT percent FROM sample)) REPEATABLE (0)
 WHERE status IN ('pending', 'failed')

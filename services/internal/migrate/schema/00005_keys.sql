@@ -595,7 +595,7 @@ BEGIN
 
     PERFORM FROM lastcall_turns t WHERE t.queue <= '' ORDER BY t.queue LIMIT 1;
     IF FOUND THEN
-        PERFORM lastcall_admit(me, '', '{""}', 0, '', 0, false);
+        wakers := (lastcall_admit(me, '', '{""}', 0, '', 0, false)).wakers;
         woke := true;
     END IF;
 
@@ -685,6 +685,38 @@ BEGIN
     SELECT '', '', none, a.urgent, 'pending', 0, NULL, NULL FROM lastcall_alarm() a WHERE a.urgent IS NOT NULL
     UNION ALL
     SELECT '', '', h.job, h.since, 'running', h.claim, h.worker, h.since FROM lastcall_holds h;
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_sweep_turns passes to any worker the turns of lines whose jobs are all gone.
+-- Else they would stay for good in a lane that nobody serves.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_sweep_turns() RETURNS void LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET enable_sort = off SET enable_incremental_sort = off
+AS $$
+BEGIN
+    UPDATE lastcall_turns SET queue = '', type = '', tenant = '' WHERE ctid = ANY (ARRAY(
+        SELECT unheld.ctid FROM lastcall_ready_lanes() l, LATERAL (
+            SELECT t.ctid AS place, t.line FROM lastcall_turns t WHERE t.queue = l.queue AND t.type = l.type
+            ORDER BY t.tenant, t.run_at LIMIT 10000) t,
+        LATERAL (SELECT u.ctid FROM lastcall_turns u WHERE u.ctid = t.place AND (
+            SELECT true FROM lastcall_jobs j WHERE j.line BETWEEN t.line AND t.line AND j.keyed AND j.finished_at IS NULL
+            ORDER BY j.line LIMIT 1) IS NULL FOR UPDATE SKIP LOCKED) unheld
+        WHERE l.queue <> ''));
+END $$;
+-- +goose StatementEnd
+
+-- lastcall_is_held reports whether a line's due jobs wait for something other than a slot.
+-- While any turn is yet to be sorted, that may have changed.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_is_held(of_line uuid, in_order boolean) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT true FROM lastcall_waits w
+        WHERE w.line BETWEEN of_line AND of_line AND w.key <> 'lock' AND (w.key <> 'time' OR in_order AND w.until > now())
+        ORDER BY w.line LIMIT 1) IS NOT NULL
+    AND (SELECT true FROM lastcall_turns t WHERE t.queue <= '' ORDER BY t.queue LIMIT 1) IS NULL;
 END $$;
 -- +goose StatementEnd
 

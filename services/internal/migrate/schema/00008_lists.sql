@@ -43,7 +43,8 @@ END $$;
 -- +goose StatementEnd
 
 -- lastcall_lane returns the first jobs of a lane that are due, or that are not. A
--- suspect that a claim has put off for a second counts as due.
+-- suspect that a claim has put off for a second counts as due. A due job that its keys
+-- hold back has the status held.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_lane(of_queue text, of_type text, are_due boolean, most integer)
 RETURNS TABLE (id uuid, status text, attempts integer, since timestamptz) LANGUAGE plpgsql STABLE ROWS 50
@@ -54,7 +55,10 @@ DECLARE
     after timestamptz := CASE WHEN are_due THEN '-infinity' ELSE now() END;
     until timestamptz := CASE WHEN are_due THEN now() + interval '1 second' ELSE 'infinity' END;
 BEGIN
-    RETURN QUERY SELECT j.id, j.status, j.attempts,
+    RETURN QUERY SELECT j.id,
+        CASE WHEN j.keyed AND are_due AND j.status = 'pending' AND lastcall_is_held(j.line, j.ordinal > 0)
+            THEN 'held' ELSE j.status END,
+        j.attempts,
         CASE WHEN j.crashes >= 2 THEN j.started_at ELSE greatest(j.run_at, j.created_at) END
     FROM (
         -- A keyed job that runs may be anywhere in its lane.

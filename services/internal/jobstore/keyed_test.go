@@ -1,0 +1,95 @@
+package jobstore
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+func submitKeyed(t *testing.T, s *Store, n int, terms func(i int, sub *Submission)) {
+	t.Helper()
+	var subs []*Submission
+	for i := range n {
+		sub, err := Prepare(t.Context(), s, "t", i, []func(*Submission){func(sub *Submission) { terms(i, sub) }})
+		if err != nil {
+			t.Fatal(err)
+		}
+		subs = append(subs, sub)
+	}
+	if err := s.flush(subs); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// tradeKeyed completes the jobs of an earlier deal, and asks for so many more.
+func tradeKeyed(t *testing.T, w *Worker, earlier Deal, jobs int) Deal {
+	t.Helper()
+	offer := Offer{Room: 1 << 20, Wants: []Want{{Lane: Lane{"default", "t", true}, Jobs: jobs}}}
+	for _, c := range earlier.Claims {
+		offer.Started = append(offer.Started, c.Ref)
+		offer.Outcomes = append(offer.Outcomes, c.Outcome(Complete, nil))
+	}
+	deal, err := w.TradeKeyed(t.Context(), offer)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return deal
+}
+
+func TestAKeyedTradeReadsLittleHoweverManyLinesWait(t *testing.T) {
+	s := open(t)
+	s.pool.Own.SetMaxOpenConns(1) // which keeps the plans, and the counts of what it has read
+	w := s.NewWorker("w", nil)
+	mixed := func(i int, sub *Submission) {
+		sub.Tenant = fmt.Sprint(i % 50)
+		sub.AddKey(Key{Kind: OrderKey, Name: fmt.Sprint(i), Maximum: 1})
+		sub.AddKey(Key{Kind: LimitKey, Name: "shared", Maximum: 2})
+		sub.AddKey(Key{Kind: RateKey, Name: fmt.Sprint(i), Maximum: 1, Span: time.Hour})
+	}
+	// rowsRead counts rows of tables, and not the dead entries of indexes.
+	rowsRead := func() (rows int) {
+		s.pool.Own.MustExec("SELECT pg_stat_force_next_flush()")
+		err := s.pool.Own.Get(&rows, "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_user_tables")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return rows
+	}
+
+	submitKeyed(t, s, 6, mixed)
+	s.pool.Own.MustExec("ANALYZE")
+	deal := Deal{}
+	for range 3 {
+		deal = tradeKeyed(t, w, deal, 10)
+	}
+	submitKeyed(t, s, 3000, func(i int, sub *Submission) { mixed(i+6, sub) })
+	for range 3 { // sets most of them aside
+		tradeKeyed(t, w, Deal{}, 700)
+	}
+	before := rowsRead()
+	deal = tradeKeyed(t, w, deal, 10)
+	if _, err := w.Survey(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if read := rowsRead() - before; len(deal.Claims) != 2 || read > 300 {
+		t.Errorf("it read %d rows for %d jobs", read, len(deal.Claims))
+	}
+}
+
+func TestTheManyTurnsOfAWaitingLineAreClearedInBulk(t *testing.T) {
+	s := open(t)
+	limited := func(key string) func(int, *Submission) {
+		return func(_ int, sub *Submission) { sub.AddKey(Key{Kind: LimitKey, Name: key, Maximum: 1}) }
+	}
+	submitKeyed(t, s, 2, limited("blocked"))
+	s.pool.DB.MustExec("INSERT INTO lastcall_turns SELECT t.* FROM lastcall_turns t, generate_series(1, 5000)")
+	submitKeyed(t, s, 1, limited("other"))
+	w := s.NewWorker("w", nil)
+	claimed := 0
+	for range 6 {
+		claimed += len(tradeKeyed(t, w, Deal{}, 2).Claims)
+	}
+	if claimed != 2 {
+		t.Error("claimed", claimed)
+	}
+}

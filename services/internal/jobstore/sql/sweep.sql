@@ -1,0 +1,1 @@
+SELECT lastcall_sweep_turns()
