@@ -1,10 +1,15 @@
 package jobstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/lib/pq"
 )
 
 // AnnounceEvery is the least time between a process's announcements of one lane.
@@ -43,12 +48,29 @@ func (a *announcer) isDue(sub *Submission) bool {
 		a.since = now
 		a.announced = map[Lane]bool{}
 	}
-	lane := Lane{sub.Queue, sub.Type, sub.terms.Valid}
+	lane := sub.lane()
 	if a.announced[lane] {
 		return false
 	}
 	a.announced[lane] = true
 	return true
+}
+
+func (s *Submission) lane() Lane { return Lane{s.Queue, s.Type, s.terms.Valid} }
+
+// firstOfEachLane returns the position of each lane's earliest job, if that is due.
+func firstOfEachLane(entries []entry) pq.Int64Array {
+	now := time.Now()
+	dueAt := func(i int64) time.Time { return cmp.Or(entries[i].RunAt, now) }
+	first := map[Lane]int64{}
+	for i := range int64(len(entries)) {
+		lane := entries[i].lane()
+		earliest, found := first[lane]
+		if !dueAt(i).After(now) && (!found || dueAt(i).Before(dueAt(earliest))) {
+			first[lane] = i
+		}
+	}
+	return slices.Collect(maps.Values(first))
 }
 
 // Listen calls hear for each announcement until ctx ends. A zero one means that

@@ -81,15 +81,11 @@ func (s *Store) insertOne(ctx context.Context, db sqlx.QueryerContext, mayWait b
 }
 
 func firstWithKey(ctx context.Context, db sqlx.QueryerContext, sub *Submission) (Job, error) {
-	var first struct {
-		Job
-		Fingerprint string `db:"fingerprint"`
+	var first keyHolder
+	if err := sqlx.GetContext(ctx, db, &first, getByKeySQL, sub.IdempotencyKey); err != nil {
+		return Job{}, err
 	}
-	err := sqlx.GetContext(ctx, db, &first, getByKeySQL, sub.IdempotencyKey)
-	if err == nil && first.Fingerprint != sub.fingerprint {
-		err = fmt.Errorf("%w: the idempotency key was used for a different job", ErrConflict)
-	}
-	return first.Job, err
+	return first.Job, first.conflictWith(sub)
 }
 
 // replaceWaiting gives the submission's payload and time to the job with its unique key.
@@ -100,8 +96,8 @@ func replaceWaiting(ctx context.Context, db sqlx.QueryerContext, mayWait bool, s
 	switch {
 	case errors.Is(err, sql.ErrNoRows): // the conflict may be with itself, sent again after a lost reply
 		err = sqlx.GetContext(ctx, db, &job, getSQL, sub.ID)
-	case err == nil && job.Type != sub.Type:
-		err = fmt.Errorf("%w: a job of type %q waits with this unique key", ErrConflict, job.Type)
+	case err == nil:
+		err = keyHolder{Job: job}.conflictWith(sub)
 	}
 	return job, explain(err)
 }
@@ -122,39 +118,16 @@ func (s *Store) flush(subs []*Submission) error {
 }
 
 func (s *Store) insertAll(ctx context.Context, subs []*Submission) error {
-	var (
-		ids, types, queues, headers                  pq.StringArray
-		offsets, sizes, attempts, timeouts, announce pq.Int64Array
-		runAts, terms                                []sql.NullString
-		payloads                                     []byte
-	)
+	var rows newRows
+	var announce pq.Int64Array
 	for i, sub := range subs {
-		ids = append(ids, sub.ID)
-		types = append(types, sub.Type)
-		queues = append(queues, sub.Queue)
-		offsets = append(offsets, int64(len(payloads)))
-		sizes = append(sizes, int64(len(sub.Payload)))
-		payloads = append(payloads, sub.Payload...)
-		headers = append(headers, sub.headers)
-		attempts = append(attempts, int64(sub.MaxAttempts))
-		timeouts = append(timeouts, sub.Timeout.Milliseconds())
-		if !sub.RunAt.IsZero() {
-			runAts = append(runAts, make([]sql.NullString, i-len(runAts))...)
-			runAts = append(runAts, sub.runAt())
-		}
-		if sub.terms.Valid {
-			terms = append(terms, make([]sql.NullString, i-len(terms))...)
-			terms = append(terms, sub.terms)
-		}
+		rows.add(sub, 0)
 		if s.announcer.isDue(sub) {
 			announce = append(announce, int64(i))
 		}
 	}
 	var now time.Time
-	err := s.pool.Own.QueryRowContext(ctx, submitSQL,
-		ids, types, queues, payloads, offsets, sizes, headers, attempts, timeouts,
-		pq.Array(runAts), pq.Array(terms), announce,
-	).Scan(&now)
+	err := s.pool.Own.QueryRowContext(ctx, submitSQL, rows.args(announce)...).Scan(&now)
 	if wasStoredAlready(err) {
 		now = time.Now()
 	} else if err != nil {

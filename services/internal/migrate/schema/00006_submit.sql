@@ -3,12 +3,13 @@
 -- +goose Up
 
 -- lastcall_submit stores a batch of jobs. Their payloads come end to end, which
--- spares both sides the quoting that an array needs.
+-- spares both sides the quoting that an array needs. A job in an order takes the
+-- next ordinal, unless one was reserved for it.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_submit(
     ids uuid[], types text[], queues text[], payloads bytea, offsets integer[], sizes integer[], all_headers text[],
     attempt_limits integer[], timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[],
-    announcements integer[]
+    ordinals bigint[], announcements integer[]
 ) RETURNS timestamptz LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     created timestamptz := statement_timestamp();
@@ -17,9 +18,11 @@ BEGIN
         keyed, line, ordinal, tenant, keys, maximums)
     SELECT s.id, s.type, s.queue, convert_from(substring(payloads FROM s.start + 1 FOR s.size), 'UTF8')::json, s.size,
         nullif(s.headers, '')::json, s.max_attempts, s.timeout_ms, created, coalesce(s.run_at, created),
-        s.line IS NOT NULL, s.line, CASE WHEN s.in_order THEN nextval('lastcall_ordinals') ELSE 0 END, s.tenant, s.keys, s.maximums
-    FROM unnest(ids, types, queues, offsets, sizes, all_headers, attempt_limits, timeouts_ms, run_ats, all_terms)
-        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at, line, in_order, tenant, keys, maximums);
+        s.line IS NOT NULL, s.line, CASE WHEN s.in_order THEN coalesce(s.ordinal, nextval('lastcall_ordinals')) ELSE 0 END,
+        s.tenant, s.keys, s.maximums
+    FROM unnest(ids, types, queues, offsets, sizes, all_headers, attempt_limits, timeouts_ms, run_ats, all_terms, ordinals)
+        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at, line, in_order, tenant, keys, maximums,
+            ordinal);
     IF all_terms IS NOT NULL THEN
         INSERT INTO lastcall_turns
         SELECT DISTINCT ON (s.line, s.queue, s.type)

@@ -1,0 +1,1 @@
+ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING

@@ -1,0 +1,54 @@
+package jobs
+
+import (
+	"context"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/lastcall/lastcall/services/internal/jobstore"
+)
+
+// A Draft is the arguments of one submission. [Type.Draft] makes one whose payload
+// the compiler checks.
+type Draft struct {
+	Type    string
+	Payload any
+	Options []Option
+}
+
+// SubmitMany stores all the jobs or none, and returns them in the same order once they
+// are committed. Keys and orders act as if the jobs were submitted one by one. An error
+// about one job names its index.
+//
+// It is a transaction on a connection of the app's DB. The whole has no time limit but ctx.
+func (c *Client) SubmitMany(ctx context.Context, drafts []Draft) ([]Job, error) {
+	return c.submitMany(ctx, drafts, func(subs []*submission) error { return c.store().SubmitMany(ctx, subs) })
+}
+
+// SubmitManyTx is [Client.SubmitMany] in the caller's transaction. The jobs run if and
+// only if it returns no error and that commits.
+func (c *Client) SubmitManyTx(ctx context.Context, tx *sqlx.Tx, drafts []Draft) ([]Job, error) {
+	return c.submitMany(ctx, drafts, func(subs []*submission) error { return c.store().SubmitManyTx(ctx, tx, subs) })
+}
+
+func (c *Client) submitMany(ctx context.Context, drafts []Draft, store func([]*submission) error) ([]Job, error) {
+	subs := make([]*submission, len(drafts))
+	for i, draft := range drafts {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		sub, err := jobstore.Prepare(ctx, c.store(), draft.Type, draft.Payload, draft.Options)
+		if err != nil {
+			return nil, jobstore.AtIndex(i, err)
+		}
+		subs[i] = sub
+	}
+	if err := store(subs); err != nil {
+		return nil, err
+	}
+	stored := make([]Job, len(subs))
+	for i, sub := range subs {
+		stored[i] = Job(sub.Job)
+	}
+	return stored, nil
+}
