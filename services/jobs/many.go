@@ -16,6 +16,11 @@ type Draft struct {
 	Options []Option
 }
 
+// Draft describes a job for [Client.SubmitMany], and stores nothing.
+func (t *Type[P]) Draft(payload P, opts ...Option) Draft {
+	return Draft{Type: t.name, Payload: &payload, Options: opts} // by pointer, as in Submit
+}
+
 // SubmitMany stores all the jobs or none, and returns them in the same order once they
 // are committed. Keys and orders act as if the jobs were submitted one by one. An error
 // about one job names its index.

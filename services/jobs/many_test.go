@@ -12,6 +12,7 @@ import (
 
 	"github.com/jmoiron/sqlx"
 
+	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
 	"github.com/lastcall/lastcall/services/jobs"
@@ -217,7 +218,7 @@ func TestCallsWithTheSameKeysInAnotherOrderDoNotDeadlock(t *testing.T) {
 		var calls sync.WaitGroup
 		for _, drafts := range [][]jobs.Draft{forward, backward} {
 			calls.Go(func() {
-				err := a.Tx(t.Context(), func(tx *sqlx.Tx) error {
+				err := postgres.InTx(t.Context(), a.DB, func(tx *sqlx.Tx) error {
 					_, err := a.Jobs.SubmitManyTx(t.Context(), tx, drafts)
 					return err
 				})
@@ -234,5 +235,26 @@ func TestCallsWithTheSameKeysInAnotherOrderDoNotDeadlock(t *testing.T) {
 	}
 	if n := count(t, a, "lastcall_jobs"); n != 2*severalStatements {
 		t.Error("jobs:", n)
+	}
+}
+
+func TestDraftsOfSeveralTypesMixAndHaveTheirDefaults(t *testing.T) {
+	var text *jobs.Type[string]
+	var data *jobs.Type[[]byte]
+	a := apptest.StartOn(t, servers(t), func(a *app.App) error {
+		text = jobs.Define(a.Jobs, "text", func(context.Context, string) error { return nil }, jobs.Queue("low"))
+		data = jobs.Define(a.Jobs, "data", func(context.Context, []byte) error { return nil })
+		return nil
+	})
+	stored, err := a.Jobs.SubmitMany(t.Context(), []jobs.Draft{
+		text.Draft("a"), data.Draft([]byte{0xff}), text.Draft("b", jobs.Queue("critical")),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for i, queue := range []string{"low", "default", "critical"} {
+		if job := await(t, a, stored[i].ID, jobs.Completed); job.Queue != queue {
+			t.Errorf("job %d ran in %s", i, job.Queue)
+		}
 	}
 }
