@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"reflect"
 	"runtime/debug"
 
 	"github.com/lastcall/lastcall/infra/config"
+	"github.com/lastcall/lastcall/services/internal/migrate"
 	"github.com/lastcall/lastcall/services/internal/rebuild"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -95,36 +94,11 @@ func askForMigrations(ctx context.Context, binary string) (string, error) {
 
 // tellMigrations opens nothing, like the config command.
 func (c *command) tellMigrations(answer string) error {
-	a, err := New(withSomeServers(c.cfg), c.log, func(a *App) error {
-		setupErr := c.setup(a)
-		dir := folderOf(a.Migrations)
-		if dir != "" {
-			dir, _ = filepath.Abs(dir) // none, if the working directory has gone
-		}
-		writeErr := os.WriteFile(answer, []byte(dir), 0o600) //nolint:gosec // dev named it
-		return errors.Join(setupErr, writeErr)
-	})
-	if err == nil {
-		a.Close()
+	a, setupErr := c.declarations()
+	dir := migrate.FolderOnDisk(a.Migrations)
+	if dir != "" {
+		dir, _ = filepath.Abs(dir) // none, if the working directory has gone
 	}
-	return err
-}
-
-// folderOf returns the folder behind files, or "" if they are not on disk.
-func folderOf(files fs.FS) string {
-	if files == nil {
-		return ""
-	}
-	if reflect.TypeOf(files) == reflect.TypeOf(os.DirFS("")) { // it is its folder's name, and that may be yet to come
-		return fmt.Sprint(files)
-	}
-	top, err := files.Open(".")
-	if err != nil {
-		return ""
-	}
-	defer top.Close()
-	if onDisk, ok := top.(*os.File); ok { // as from fs.Sub or an os.Root
-		return onDisk.Name()
-	}
-	return ""
+	writeErr := os.WriteFile(answer, []byte(dir), 0o600) //nolint:gosec // dev named it
+	return errors.Join(setupErr, writeErr)
 }

@@ -14,13 +14,9 @@ import (
 // findFolder returns the folder that files came from. An embed.FS does not know
 // its package's, so that is the one in this module that has all of its files.
 func findFolder(files fs.FS) (string, error) {
-	top, err := files.Open(".")
-	if err != nil {
-		return "", err
-	}
-	defer top.Close()
-	if onDisk, ok := top.(*os.File); ok {
-		return filepath.Clean(onDisk.Name()), nil
+	if folder := FolderOnDisk(files); folder != "" {
+		_, err := os.Stat(folder)
+		return filepath.Clean(folder), err
 	}
 
 	names, err := fs.Glob(files, "*.sql")

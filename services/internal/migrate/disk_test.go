@@ -1,4 +1,4 @@
-package app
+package migrate
 
 import (
 	"io/fs"
@@ -32,7 +32,7 @@ func TestTheFolderOfMigrations(t *testing.T) {
 		"Sub":       {sub, db},
 		"Root":      {root.FS(), db},
 	} {
-		if got := filepath.Clean(folderOf(c.files)); got != c.want {
+		if got := filepath.Clean(FolderOnDisk(c.files)); got != c.want {
 			t.Errorf("%s: %q, want %q", name, got, c.want)
 		}
 	}
