@@ -171,6 +171,54 @@ func TestAChildThatIsNotReadyTakesNoConnectionAndRunsOutOfTime(t *testing.T) {
 	p.stop()
 }
 
+func TestAChildThatIsNotReadyTakesNoWork(t *testing.T) {
+	s := newSite(t)
+	p := s.supervise("WORKER_CONCURRENCY=1")
+	p.deploy("BREAK=hang")
+	p.Signal(syscall.SIGUSR2)
+	p.Await("hanging")
+	for i := range 5 {
+		s.ping(fmt.Sprint("task ", i), "100ms")
+		has(t, p.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"100ms"}}`), "202")
+	}
+	p.AwaitCount("task completed", 10)
+	equal(t, "workers started", strings.Count(p.Log(), "worker starting"), 1)
+	equal(t, "workers that had jobs", s.count("(SELECT DISTINCT worker FROM lastcall_jobs) w"), 1)
+	p.stop()
+}
+
+func TestASidecarThatCannotRunTwiceFailsTheReload(t *testing.T) {
+	p := newSite(t).supervise("", "SIDECAR_LOCK="+filepath.Join(rig.Dir(t), "lock"))
+	old := p.child()
+	has(t, p.reload(), "exit 1", "reload failed", "sidecar", "address in use")
+	equal(t, "the child", p.child(), old)
+	p.stop()
+}
+
+func TestSidecarsOfTheirOwnPassAReload(t *testing.T) {
+	dir := rig.Dir(t)
+	p := newSite(t).supervise("SIDECAR_LOCK=" + filepath.Join(dir, "first"))
+	p.deploy("GREETING=again\nSIDECAR_LOCK=" + filepath.Join(dir, "second"))
+	has(t, p.reload(), "exit 0")
+	has(t, p.who(), "greeting=again.")
+	p.stop()
+}
+
+func TestTheParentDoesNotGiveUpWhileAnOldChildDrains(t *testing.T) {
+	s := newLongSite(t)
+	p := s.supervise("", "WORKER_SHUTDOWN_TIMEOUT=5m")
+	old := p.child()
+	s.ping("running", "10m")
+	p.Await("task began")
+	poison := rig.WriteFile(t, p.Current, "poison", "")
+	has(t, p.do("GET /fail", ""), "200")
+	p.AwaitCount("child failed to start", 8)
+
+	rig.Must(t, os.Remove(poison))
+	rig.Must(t, syscall.Kill(old, syscall.SIGKILL))
+	has(t, p.who(), "200")
+}
+
 func TestAReloadAddsMovesAndDropsListeners(t *testing.T) {
 	p := newSite(t).supervise("")
 	first, second := rig.Port(), rig.Port()

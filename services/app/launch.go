@@ -27,6 +27,9 @@ type Launch struct {
 	// serving is called beside Ready, with the longest that the drain can take.
 	serving func(worstCase time.Duration)
 
+	// admitted closes when the parent has chosen this process to serve.
+	admitted <-chan struct{}
+
 	// replaced closes, before the drain begins, if a newer process has taken
 	// over the sockets.
 	replaced <-chan struct{}

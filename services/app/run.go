@@ -65,8 +65,8 @@ func (c *command) runAsChild(link *parent.Link) error {
 	}
 	return c.runApp(Launch{
 		parent:   link,
-		serving:  link.Ready,
 		stopping: link.Stopping,
+		admitted: link.Admitted,
 		replaced: link.Replaced,
 		instance: link.Instance,
 		dead:     link.Dead,
@@ -90,6 +90,9 @@ func (c *command) runApp(launch Launch) error {
 	} else if err != nil {
 		launch.explain(err)
 		return err
+	}
+	if link := launch.parent; link != nil {
+		launch.serving = func(worstCase time.Duration) { link.Ready(worstCase, a.trial()) }
 	}
 	report := a.Run(context.Background(), launch)
 	launch.explain(report.Err)

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"context"
 	"slices"
 
 	"github.com/lastcall/lastcall/services/internal/executor"
@@ -8,6 +9,7 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobsource"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/tasksource"
+	"github.com/lastcall/lastcall/supervisor"
 )
 
 func (p parts) worker() children {
@@ -26,11 +28,28 @@ func (p parts) worker() children {
 		p.metrics.Follow(w)
 	}
 	p.watcher.follow("worker", drainer{w.Progress, 0, cfg.WorkerShutdownTimeout})
-	members := children{{Name: "worker", Service: w, StopTimeout: cfg.WorkerShutdownTimeout}}
+	members := children{{Name: "worker", Service: p.onceAdmitted(w), StopTimeout: cfg.WorkerShutdownTimeout}}
 	if len(p.schedules) > 0 {
-		members = append(members, quick("scheduler", p.scheduler)...)
+		members = append(members, quick("scheduler", p.onceAdmitted(p.scheduler))...)
 	}
 	return members
+}
+
+// onceAdmitted keeps work from a build that may yet fail to start. Under a parent
+// the service counts as ready, and begins when the whole process has been admitted.
+func (p parts) onceAdmitted(service supervisor.Service) supervisor.Service {
+	if p.launch.admitted == nil {
+		return service
+	}
+	return supervisor.Func(func(ctx context.Context, ready func()) error {
+		ready()
+		select {
+		case <-p.launch.admitted:
+			return service.Run(ctx, func() {})
+		case <-ctx.Done():
+			return nil
+		}
+	})
 }
 
 func (p parts) recorder() *history.Recorder {

@@ -16,6 +16,7 @@ import (
 	"github.com/lastcall/lastcall/services/ping"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
+	"github.com/lastcall/lastcall/supervisor/process"
 )
 
 func main() { os.Exit(app.Main(setup)) }
@@ -49,6 +50,10 @@ func setup(a *app.App) error {
 		return ping.Work(ctx, p)
 	})
 
+	if lock := os.Getenv("SIDECAR_LOCK"); lock != "" {
+		a.Resource(sidecar(lock))
+	}
+
 	fail := make(chan error, 1)
 	a.Router.HandleFunc("/fail", func(http.ResponseWriter, *http.Request) { fail <- errors.New("as asked") })
 	a.Add(supervisor.Child{Name: "own", Service: supervisor.Func(func(ctx context.Context, ready func()) error {
@@ -68,6 +73,19 @@ func setup(a *app.App) error {
 		}
 	})})
 	return nil
+}
+
+// sidecar is like one with a fixed port: a second one fails, though not at once,
+// and the first answers for it meanwhile.
+func sidecar(lock string) supervisor.Child {
+	const script = `sleep 0.3; exec 9>>"$0"; flock -n 9 || { echo address in use; exit 1; }; exec sleep 600`
+	return supervisor.Child{Name: "sidecar", Service: process.Service{
+		Command: func() (*exec.Cmd, error) { return exec.Command("sh", "-c", script, lock), nil },
+		Ready: func(context.Context) error {
+			_, err := os.Stat(lock)
+			return err
+		},
+	}}
 }
 
 var scripts = map[string]string{

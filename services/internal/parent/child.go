@@ -30,6 +30,7 @@ type child struct {
 	sockets   socketSet
 	worstCase time.Duration // of its drain
 	admitted  time.Time
+	stopping  bool // by its own account
 	dismissed bool
 }
 

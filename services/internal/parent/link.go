@@ -46,12 +46,12 @@ type Link struct {
 	Instance string
 	Signals  chan os.Signal // the process's own, and SIGTERM if the parent dies
 	Dead     chan string    // instances that the parent has seen die
+	Admitted chan struct{}  // closed once this child may take connections and work
 	Replaced chan struct{}  // closed once others answer in this child's place
 	Orphaned chan struct{}  // closed if the parent dies
 
-	wire     *wire
-	admitted chan struct{}
-	told     chan struct{} // closed by a leave
+	wire *wire
+	told chan struct{} // closed by a leave
 
 	admit, replace, tell func() // close those channels, once
 
@@ -84,12 +84,12 @@ func Connect(signals <-chan os.Signal) (*Link, error) {
 		Dead:     make(chan string, maxDead),
 		Replaced: make(chan struct{}),
 		wire:     w,
-		admitted: make(chan struct{}),
+		Admitted: make(chan struct{}),
 		told:     make(chan struct{}),
 		Orphaned: make(chan struct{}),
 		granted:  make(chan granted, 1),
 	}
-	l.admit = sync.OnceFunc(func() { close(l.admitted) })
+	l.admit = sync.OnceFunc(func() { close(l.Admitted) })
 	l.replace = sync.OnceFunc(func() { close(l.Replaced) })
 	l.tell = sync.OnceFunc(func() { close(l.told) })
 	go l.obey()
@@ -97,9 +97,10 @@ func Connect(signals <-chan os.Signal) (*Link, error) {
 	return l, nil
 }
 
-// Ready tells the parent that every service is up.
-func (l *Link) Ready(worstCase time.Duration) {
-	send(l.wire, report{Ready: true, WorstCase: worstCase})
+// Ready tells the parent that every service is up. If another child is running,
+// this one is admitted only if it then lasts for the trial.
+func (l *Link) Ready(worstCase, trial time.Duration) {
+	send(l.wire, report{Ready: true, WorstCase: worstCase, Trial: trial})
 }
 
 // Alive tells the parent that the process is not frozen.
@@ -107,7 +108,7 @@ func (l *Link) Alive() { send(l.wire, report{Alive: true}) }
 
 // Stopping tells the parent that the drain begins.
 func (l *Link) Stopping() {
-	if !isClosed(l.admitted) {
+	if !isClosed(l.Admitted) {
 		l.replace() // it has had no clients, and need not wait for any to leave
 	}
 	send(l.wire, report{Stopping: true})
@@ -121,7 +122,7 @@ func (l *Link) Explain(reason string) {
 // Write takes a line of package log. Until the child serves, it may be the
 // last words of log.Fatal.
 func (l *Link) Write(line []byte) (int, error) {
-	if !isClosed(l.admitted) {
+	if !isClosed(l.Admitted) {
 		l.Explain(string(line))
 	}
 	return len(line), nil
@@ -145,7 +146,7 @@ func (l *Link) Listen(ctx context.Context, name, addr string) (_ net.Listener, a
 	if g.err != nil {
 		return nil, false, g.err
 	}
-	s := &socket{Listener: g.listener, name: name, admitted: l.admitted, closed: make(chan struct{})}
+	s := &socket{Listener: g.listener, name: name, admitted: l.Admitted, closed: make(chan struct{})}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sockets = append(l.sockets, s)
@@ -194,7 +195,7 @@ func (l *Link) leave(terms leave) {
 
 // outliveParent drains as a plain run would.
 func (l *Link) outliveParent() {
-	if isClosed(l.admitted) && !isClosed(l.told) {
+	if isClosed(l.Admitted) && !isClosed(l.told) {
 		l.mu.Lock()
 		for _, s := range l.sockets {
 			s.last.Store(true)

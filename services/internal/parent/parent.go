@@ -197,12 +197,14 @@ func (p *Parent) handle(ctx context.Context, e event) {
 		p.grant(ctx, c, *e.Listen)
 	case e.Ready:
 		c.worstCase = cmp.Or(e.WorstCase, c.worstCase)
-		p.ready(c)
+		p.ready(c, e.Trial)
 	case e.Alive && (c == p.current || p.stopping):
 		p.Notify(daemon.SdNotifyWatchdog)
 	case e.Stopping && c == p.current: // its drain may be long, and connections wait meanwhile
 		p.dismiss(c, true, nil)
 		p.lostCurrent()
+	case e.Stopping:
+		c.stopping = true
 	}
 }
 
@@ -227,12 +229,22 @@ func (p *Parent) closeUnusedSockets() {
 	p.sockets.keepOnly(used...)
 }
 
-func (p *Parent) ready(c *child) {
-	switch c {
-	case p.candidate():
+func (p *Parent) ready(c *child, trial time.Duration) {
+	switch {
+	case c.stopping: // it has failed its trial, and its exit will say why
+	case trial > 0 && len(p.children) > 1:
+		time.AfterFunc(trial, func() { p.post(event{child: c, report: report{Ready: true}}) })
+	case c == p.candidate():
 		p.completeReload()
-	case p.recovery.standIn:
+	case c == p.recovery.standIn:
 		p.completeRestart()
+	}
+}
+
+func (p *Parent) post(e event) {
+	select {
+	case p.events <- e:
+	case <-p.done:
 	}
 }
 

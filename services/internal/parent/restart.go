@@ -3,6 +3,7 @@ package parent
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -84,13 +85,19 @@ func (p *Parent) failRestart(exitCode int, err error) {
 	switch {
 	case r.first: // it has said why, as in a plain run
 		p.giveUp(exitCode)
-	case r.failedStarts < maxFailedStarts || p.reloading != nil:
+	case r.failedStarts < maxFailedStarts || p.reloading != nil || p.oldChildDrains():
 		p.Log.Error("child failed to start", "error", err)
 		p.backOff(maxStartBackoff)
 	default:
 		p.Log.Error("giving up on the child", "failed_starts", r.failedStarts, "error", err)
 		p.giveUp(max(exitCode, 1))
 	}
+}
+
+// oldChildDrains reports whether one that has served may still hold what the
+// next one needs, such as a sidecar's port.
+func (p *Parent) oldChildDrains() bool {
+	return slices.ContainsFunc(p.children, func(c *child) bool { return !c.admitted.IsZero() })
 }
 
 func (p *Parent) giveUp(exitCode int) {

@@ -17,6 +17,7 @@ type (
 		Listen    *address      `json:"listen,omitempty"`     // asks for a grant
 		Ready     bool          `json:"ready,omitempty"`      // asks to be admitted
 		WorstCase time.Duration `json:"worst_case,omitempty"` // of its drain
+		Trial     time.Duration `json:"trial,omitempty"`      // how long it must first last beside another child
 		Alive     bool          `json:"alive,omitempty"`      // for systemd's watchdog
 		Stopping  bool          `json:"stopping,omitempty"`
 		Withdrawn bool          `json:"withdrawn,omitempty"` // it has obeyed a leave
