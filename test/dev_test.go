@@ -93,8 +93,8 @@ func (s *shop) awaitAnswer(part string) (answer string) {
 // awaitLog allows each build the time that Await allows the whole process.
 func (s *shop) awaitLog(text string, n int) {
 	s.Helper()
-	rig.Until(s.T, text, func() bool { return strings.Count(s.Process.Log(), text) >= n || s.Exited() })
-	has(s.T, s.Process.Log(), text)
+	rig.Until(s.T, text, func() bool { return strings.Count(s.Log(), text) >= n || s.Exited() })
+	has(s.T, s.Log(), text)
 }
 
 // interrupt presses Ctrl-C, and checks that nothing is left.
@@ -102,7 +102,7 @@ func (s *shop) interrupt() {
 	family := s.Descendants()
 	rig.Must(s.T, syscall.Kill(-s.Process.Process.Pid, syscall.SIGINT))
 	s.Exit()
-	has(s.T, s.Process.Log(), "!\nexit status") // as go run would add
+	has(s.T, s.Log(), "!\nexit status") // as go run would add
 	rig.Until(s.T, "no process is left", func() bool { return !slices.ContainsFunc(family, rig.Alive) })
 	left, _ := filepath.Glob(s.temp + "/*")
 	equal(s.T, "temporary files", fmt.Sprint(left), "[]")
@@ -133,7 +133,7 @@ func TestDevInAUsersModule(t *testing.T) {
 
 	s.save("third", `if os.Getenv("COLOUR") == "" { panic("no colour") }; return nil`)
 	s.awaitLog("reload failed", 1)
-	has(t, s.Process.Log(), "no colour")
+	has(t, s.Log(), "no colour")
 	has(t, s.get(), "word=first")
 
 	s.write(".env", "COLOUR=red")
@@ -142,7 +142,7 @@ func TestDevInAUsersModule(t *testing.T) {
 	s.awaitAnswer("word=third colour=blue")
 	s.write("db/2_row.sql", "-- +goose Up\nINSERT INTO items VALUES (1);")
 	s.awaitAnswer("rows=1")
-	equal(t, "builds", strings.Count(s.Process.Log(), "INF build complete"), 2)
+	equal(t, "builds", strings.Count(s.Log(), "INF build complete"), 2)
 
 	s.save("stuck", `println("hanging"); select {}`)
 	s.awaitLog("hanging", 1)
@@ -155,7 +155,7 @@ func TestDevInAUsersModule(t *testing.T) {
 	do(s.port, "GET /crash", "")
 	has(t, s.get(), "word=fourth", since)
 
-	builds := strings.Count(s.Process.Log(), "INF building")
+	builds := strings.Count(s.Log(), "INF building")
 	s.save("fifth", "return nil")
 	s.awaitLog("INF building", builds+1)
 	s.interrupt()
