@@ -50,16 +50,17 @@ func (x *exchange) closeGently() {
 func (s *Server) limitBody(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		x, _ := w.(*exchange)
-		if x.rpc {
-			next.ServeHTTP(w, r)
-			return
-		}
-		if r.ContentLength > s.MaxBodyBytes {
+		switch {
+		case x.rpc: // only its handler knows whether it may be longer
+			if r.ContentLength > s.MaxBodyBytes {
+				r.ContentLength = -1 // a handler may trust it to be within the limit
+			}
+			r.Body = liftableBody{http.MaxBytesReader(x.ResponseWriter, r.Body, s.MaxBodyBytes), r.Body, &x.unlimited}
+		case r.ContentLength > s.MaxBodyBytes:
 			x.closeGently()
 			tooLarge(w, s.MaxBodyBytes)
 			return
-		}
-		if r.ContentLength < 0 {
+		case r.ContentLength < 0:
 			r.Body = http.MaxBytesReader(x.ResponseWriter, r.Body, s.MaxBodyBytes)
 		}
 		next.ServeHTTP(w, r)

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lastcall/lastcall/services/internal/inflight"
@@ -20,7 +21,7 @@ type exchange struct {
 	request  *http.Request // net/http's own, which handlers never see
 	id       string
 	began    time.Time
-	rpc      bool // see Server.isRPC
+	rpc      bool // see looksLikeRPC
 	item     *inflight.Item
 	body     body
 	uploads  uploads
@@ -28,9 +29,10 @@ type exchange struct {
 	hijacked net.Conn // nil unless it is
 
 	// Under http.TimeoutHandler these are set on another goroutine.
-	mu      sync.Mutex
-	route   string // its template, once matched
-	failure string // what was kept from the client
+	unlimited atomic.Bool // see RPC
+	mu        sync.Mutex
+	route     string // its template, once matched
+	failure   string // what was kept from the client
 }
 
 type exchangeKey struct{}

@@ -3,6 +3,7 @@ package api_test
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -57,32 +58,55 @@ func TestHandlersOverHTTP2(t *testing.T) {
 	})
 }
 
-func TestOnlyAnRPCIsFreeOfTheLimitsOnABody(t *testing.T) {
+// likeGRPC has the methods by which a *grpc.Server is known. The real one is tested in test/.
+type likeGRPC struct{ http.HandlerFunc }
+
+func (likeGRPC) Serve(net.Listener) error { return nil }
+func (likeGRPC) GracefulStop()            {}
+
+func TestOnlyAnRPCHandlerIsFreeOfTheLimitsOnABody(t *testing.T) {
 	t.Parallel()
-	server := startBare(t, func(s *api.Server) {
-		s.MaxBodyBytes = 10
-		s.SetStallTimeout(stall / 4)
-		s.Router.HandleFunc("/a.Json/Decode", func(w http.ResponseWriter, r *http.Request) { api.Decode(w, r, &struct{}{}) })
-		s.Router.HandleFunc("/{bucket}/Key", countBody)
+	start := func(change func(*api.Server)) string {
+		return "http://" + startBare(t, func(s *api.Server) {
+			s.MaxBodyBytes = 10
+			s.SetStallTimeout(stall / 4)
+			change(s)
+		}).addr
+	}
+	marked := api.RPC(http.HandlerFunc(countBody))
+	routes := start(func(s *api.Server) {
+		s.Router.PathPrefix("/a.Marked/").Handler(marked)
+		s.Router.PathPrefix("/a.Grpc/").Handler(likeGRPC{countBody})
+		s.Router.HandleFunc("/v1.0/upload", countBody)
 		s.Router.PathPrefix("/").HandlerFunc(countBody)
 	})
-	type testCase struct{ path, contentType, ifLarge, ifQuiet string }
+	middleware := start(func(s *api.Server) {
+		s.Router.PathPrefix("/").Handler(marked)
+		s.Middleware = append(s.Middleware, func(http.Handler) http.Handler { return http.HandlerFunc(countBody) })
+	})
+	grpcListener := start(func(s *api.Server) { s.Handler = likeGRPC{countBody} })
+	plainListener := start(func(s *api.Server) { s.Handler = http.HandlerFunc(countBody) })
+
+	type testCase struct{ url, contentType, ifLarge, ifQuiet string }
 	const free, quiet, limited, stalled = "read 100 <nil>", "read 0 <nil>", "too large", "stalled"
 	together(t, map[string]testCase{
-		"gRPC":            {"/a.Service/Method", "application/grpc+proto", free, quiet},
-		"with no package": {"/Service/Method", "application/grpc", free, quiet},
-		"Connect":         {"/a.Service/Method", "application/connect+json", free, quiet},
-		"Connect's unary": {"/a.Service/Method", "application/json", limited, stalled},
-		"another path":    {"/files/upload", "application/grpc", limited, stalled},
-		"a variable":      {"/a.Service/Key", "application/grpc", limited, stalled},
-		"decoded":         {"/a.Json/Decode", "application/connect+json", "413", "200"},
+		"gRPC":             {routes + "/a.Marked/Method", "application/grpc+proto", free, quiet},
+		"Connect":          {routes + "/a.Marked/Method", "application/connect+json", free, quiet},
+		"a gRPC route":     {routes + "/a.Grpc/Method", "application/grpc", free, quiet},
+		"a gRPC listener":  {grpcListener + "/a.Service/Method", "application/grpc", free, quiet},
+		"Connect's unary":  {routes + "/a.Marked/Method", "application/json", "large", stalled},
+		"a plain route":    {routes + "/v1.0/upload", "application/grpc", limited, stalled},
+		"a catch-all":      {routes + "/a.Service/Method", "application/grpc", limited, stalled},
+		"middleware":       {middleware + "/a.Service/Method", "application/grpc", limited, stalled},
+		"a plain listener": {plainListener + "/a.Service/Method", "application/grpc", limited, stalled},
 	}, func(t *testing.T, c testCase) {
-		url := "http://" + server.addr + c.path
-		unsized := io.MultiReader(strings.NewReader(strings.Repeat(" ", 100)))
-		wantAll(t, "a large body", postHTTP2(t, url, c.contentType, unsized), c.ifLarge)
+		large := strings.Repeat(" ", 100)
+		wantAll(t, "a large body", postHTTP2(t, c.url, c.contentType, strings.NewReader(large)), c.ifLarge)
+		unsized := io.MultiReader(strings.NewReader(large))
+		wantAll(t, "one of no stated length", postHTTP2(t, c.url, c.contentType, unsized), c.ifLarge)
 		body, sender := io.Pipe()
 		time.AfterFunc(2*stall, func() { sender.Close() })
-		wantAll(t, "a quiet body", postHTTP2(t, url, c.contentType, body), c.ifQuiet)
+		wantAll(t, "a quiet body", postHTTP2(t, c.url, c.contentType, body), c.ifQuiet)
 	})
 }
 

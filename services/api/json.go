@@ -54,11 +54,7 @@ func Error(w http.ResponseWriter, status int, message string) {
 func Decode(w http.ResponseWriter, r *http.Request, into any) bool {
 	body := borrow()
 	defer release(body)
-	source := r.Body
-	if x := exchangeOf(r.Context()); x != nil && x.rpc { // it only claims to be one, and so has no limit yet
-		source = http.MaxBytesReader(w, source, x.server.MaxBodyBytes)
-	}
-	_, err := body.ReadFrom(source)
+	_, err := body.ReadFrom(r.Body)
 	if limit, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		tooLarge(w, limit.Limit)
 		return false

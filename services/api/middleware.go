@@ -18,7 +18,7 @@ import (
 func (s *Server) handler() http.Handler {
 	var next http.Handler
 	if s.Handler != nil {
-		next = s.limitBody(collectUploads(s.namingRoutes(s.Handler)))
+		next = s.limitBody(collectUploads(s.namingRoutes(freeGRPC(s.Handler))))
 	} else {
 		next = s.apiHandler()
 	}
@@ -27,6 +27,7 @@ func (s *Server) handler() http.Handler {
 
 // apiHandler builds the way of a request to the routers, from the inside out.
 func (s *Server) apiHandler() http.Handler {
+	freeGRPCRoutes(s.Router)
 	paths := pathRulesOf(s.Router) // before routes changes its settings
 	next := paths.enforce(s.routes())
 	for _, wrap := range slices.Backward(s.Middleware) {
@@ -46,7 +47,7 @@ func (s *Server) apiHandler() http.Handler {
 // serve gives a request its ID, survives its panic, and logs it. Each step at
 // its end is deferred by itself, so that none can keep the others from running.
 func (s *Server) serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	x := &exchange{server: s, ResponseWriter: w, request: r, began: time.Now(), rpc: s.isRPC(r), route: unmatched}
+	x := &exchange{server: s, ResponseWriter: w, request: r, began: time.Now(), rpc: looksLikeRPC(r), route: unmatched}
 	tags := logging.ParseTags(r.Header.Get("X-Request-Id"), r.Header.Get("Traceparent"), r.Header.Get("Tracestate"))
 	if tags.RequestID == "" {
 		tags.RequestID = newID()
@@ -62,9 +63,6 @@ func (s *Server) serve(next http.Handler, w http.ResponseWriter, r *http.Request
 	x.watchBody(handed)
 
 	x.item = s.requests.Begin("a request", s.cancel)
-	if x.rpc {
-		x.item.Rename(r.Method, r.URL.Path)
-	}
 	defer func() { x.item.End(!s.cut.Load()) }()
 	defer x.uploads.removeAll()
 	defer x.report(ctx)

@@ -104,9 +104,7 @@ func serveAs(template string, next http.Handler, w http.ResponseWriter, r *http.
 		return
 	}
 	x.setRoute(template)
-	if !x.rpc { // which is named for its method
-		x.item.Rename(r.Method, template)
-	}
+	x.item.Rename(r.Method, template)
 	defer func() {
 		if r.Pattern != "" { // a mounted http.ServeMux knows better
 			x.setRoute(pathOf(r.Pattern))
@@ -115,14 +113,10 @@ func serveAs(template string, next http.Handler, w http.ResponseWriter, r *http.
 	next.ServeHTTP(w, r)
 }
 
-// routeOf is the template of the program's route for r. It is "*" for a handler
+// routeOf is the template of the Handler's route for r. It is "*" for a handler
 // whose routes cannot be seen.
 func (s *Server) routeOf(r *http.Request) string {
-	handler := s.Handler
-	if handler == nil {
-		handler = s.Router
-	}
-	switch router := handler.(type) {
+	switch router := s.Handler.(type) {
 	case *mux.Router:
 		if route := match(router, r); route != nil {
 			template, _ := route.GetPathTemplate()

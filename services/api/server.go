@@ -75,7 +75,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	base, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
 	server := httpserver.New(base, socket, httpserver.Options{
-		Handler: handler, Log: s.Log, Inherited: shared, MayPause: s.isRPC, StallTimeout: s.stallTimeout,
+		Handler: handler, Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
 	})
 	s.cancel, s.draining = cancel, server.Draining()
 	var serveErr error

@@ -28,8 +28,8 @@ type listener struct {
 }
 
 // Serve adds a listener at an address such as ":9090". It speaks HTTP/1 and
-// unencrypted HTTP/2, so handler may be a gRPC server or one of Connect. It
-// drains as the API does, and SERVICES selects it by its name.
+// unencrypted HTTP/2, so handler may be a gRPC server or one of Connect in
+// [api.RPC]. It drains as the API does, and SERVICES selects it by its name.
 //
 // handler gets every request: the API's routes, CORS_ORIGINS and the middleware
 // of [App.Use] do not apply.

@@ -36,7 +36,7 @@ func setup(a *app.App) error {
 	a.Serve("rpc", os.Getenv("RPC_ADDR"), server)
 
 	a.Router.PathPrefix("/test.Grpc/").Handler(server)
-	a.Router.Handle("/test.Connect/Echo", connect.NewBidiStreamHandler("/test.Connect/Echo", connectEcho))
+	a.Router.Handle("/test.Connect/Echo", api.RPC(connect.NewBidiStreamHandler("/test.Connect/Echo", connectEcho)))
 	a.Use(func(next http.Handler) http.Handler {
 		return h2c.NewHandler(next, &http2.Server{}) //nolint:staticcheck // as above
 	})

@@ -25,8 +25,6 @@ func byProtocol(options Options) http.Handler {
 			next.ServeHTTP(w, r)
 		case r.Method == "PRI":
 			http.Error(w, "HTTP/2 must begin the connection", http.StatusBadRequest)
-		case options.MayPause != nil && options.MayPause(r):
-			next.ServeHTTP(w, r)
 		default:
 			serveStream(next, w, r, options.StallTimeout)
 		}

@@ -31,10 +31,6 @@ type Options struct {
 	// be left as it was found.
 	Inherited bool
 
-	// MayPause, if set, picks the HTTP/2 requests whose clients may be quiet, or
-	// read nothing, for as long as they like.
-	MayPause func(*http.Request) bool
-
 	// StallTimeout is how long a body or an answer may make no progress. Only
 	// tests set it.
 	StallTimeout time.Duration
