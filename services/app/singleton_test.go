@@ -69,6 +69,22 @@ func TestASingletonThatLosesItsLeaseStandsByAndStartsAgain(t *testing.T) {
 	}
 }
 
+func TestASingletonThatWillNotStopFailsItsAppAndNotTheTestBinary(t *testing.T) {
+	t.Parallel()
+	deaf := supervisor.Func(func(context.Context, func()) error {
+		<-t.Context().Done()
+		return nil
+	})
+	a := apptest.Start(t, withSingleton(supervisor.Child{Service: deaf}))
+	awaitLogged(t, a, "singleton active", 1)
+	stealLease(a)
+	awaitLogged(t, a, "shutdown complete", 1)
+	if err := a.Drain().Err; !errors.Is(err, supervisor.ErrAbandoned) {
+		t.Error("it ended with", err)
+	}
+	time.Sleep(supervisor.AbandonAfter) // a real process would have exited by now
+}
+
 func TestASingletonsStartTimeoutCountsFromItsStart(t *testing.T) {
 	t.Parallel()
 	const limit = time.Second

@@ -30,6 +30,7 @@ import (
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
+	"github.com/lastcall/lastcall/services/internal/singleton"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -102,7 +103,7 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	must(err)
 
 	var report supervisor.Report
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := context.WithCancel(singleton.WithoutExit(context.Background()))
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

@@ -153,9 +153,20 @@ func (t *term) guard(running context.Context) {
 	if !wait.For(running, supervisor.AbandonAfter) || !t.awaitSilence(running, exitAfter) {
 		return
 	}
+	if running.Value(noExitKey{}) != nil {
+		return
+	}
 	go t.log.Error("exiting at once: a singleton still runs, and another replica may start it")
 	time.Sleep(logWithin)
 	os.Exit(1)
+}
+
+type noExitKey struct{}
+
+// WithoutExit is for an app that runs inside a test. A singleton that will not
+// stop still fails its tree, but does not end the process with all other tests.
+func WithoutExit(ctx context.Context) context.Context {
+	return context.WithValue(ctx, noExitKey{}, true)
 }
 
 // awaitSilence returns once the lease is gone, or has not been confirmed for so
