@@ -70,6 +70,14 @@ func TestWhichCommandsStartASidecar(t *testing.T) {
 	has(t, s.run("config"), "WORKER_SHUTDOWN_TIMEOUT=18s")
 }
 
+func TestACommandSaysWhichResourceItWaitsFor(t *testing.T) {
+	s := newPartsSite(t)
+	p := rig.Start(t, rig.Command(append(s.env, "PARTS=unready"), testApp, "wait"))
+	code, _ := p.Await("still starting service=tunnel").Term()
+	equal(t, "exit code", code, 1)
+	has(t, p.Log(), "client closed", "myapp: interrupted", "!waiting")
+}
+
 func TestHealthHasTheProgramsChecks(t *testing.T) {
 	s := newPartsSite(t)
 	fault := filepath.Join(rig.Dir(t), "fault")
@@ -101,6 +109,7 @@ func TestHelpAndUnknownCommandsInAnyState(t *testing.T) {
 		{"PARTS=1 LOG_LEVEL=loud", "add-user", "exit 2|LOG_LEVEL|!unknown"},
 		{"PARTS=broken " + strings.Join(unusedServers, " "), "add-user", "exit 2|BUCKET|!unknown"},
 		{"PARTS=1", "migrate sideways", "exit 2|status, new, down"},
+		{"PARTS=1", "migrate down --help", "exit 0|migrate down [--yes]"},
 		{"PARTS=1", "migrate down", "exit 2|no terminal|--yes"},
 	} {
 		has(t, run(t, dir, strings.Fields(c.env), testApp, strings.Fields(c.args)...), strings.Split(c.want, "|")...)
@@ -120,6 +129,7 @@ func TestACommandOwnsItsOutputAndExitCode(t *testing.T) {
 
 	has(t, s.run("add-user", "--help"), "exit 0", "the user's name")
 	has(t, s.run("end", "7"), "exit 7", "client closed", "!myapp:")
+	has(t, s.run("end", "256"), "exit 1")
 	has(t, s.run("end", "wrapped"), "exit 4", "myapp: two rows differ")
 	has(t, s.run("end", "error"), "exit 1", "client closed", "myapp: no such user")
 	has(t, s.run("end", "panic"), "exit 1", "client closed", "panic: a bug")

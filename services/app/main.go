@@ -44,6 +44,14 @@ type ExitCode int
 
 func (c ExitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
 
+// status is 1 for a code that does not fit in a byte, where 256 would mean success.
+func (c ExitCode) status() int {
+	if c < 0 || c > 255 {
+		return 1
+	}
+	return int(c)
+}
+
 // A command is one invocation of the program.
 type command struct {
 	setup   Setup
@@ -65,11 +73,11 @@ func Main(setup Setup) int {
 	}
 	err := (&command{setup: setup, args: args, signals: signals}).dispatch(name)
 	if code, bare := err.(ExitCode); bare || err == nil { //nolint:errorlint // a wrapper has more to say
-		return int(code)
+		return code.status()
 	}
 	printError(err)
 	if code, _ := errors.AsType[ExitCode](err); code != 0 {
-		return int(code)
+		return code.status()
 	}
 	if _, ok := errors.AsType[mistake](err); ok {
 		return 2

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -22,6 +23,9 @@ func (c *command) migrate() error {
 	}
 	verb := c.args[0]
 	c.args = c.args[1:]
+	if slices.ContainsFunc(c.args, isHelp) {
+		return c.help()
+	}
 	switch verb {
 	case "status":
 		return c.migrateStatus()

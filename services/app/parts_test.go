@@ -34,6 +34,17 @@ func wantInOrder(t *testing.T, text string, parts ...string) {
 	}
 }
 
+func TestAResourceMayHaveTheNameOfTheRoot(t *testing.T) {
+	t.Parallel()
+	a := apptest.Start(t, func(a *app.App) error {
+		a.Resource(app.Closer("app", func() {}))
+		return nil
+	})
+	if err := a.Drain().Err; err != nil || strings.Count(a.Log(), ` app="stopped in`) != 1 {
+		t.Error("the report does not have it once:", err)
+	}
+}
+
 func TestResourcesOpenFirstAndCloseLastInReverse(t *testing.T) {
 	t.Parallel()
 	cfg := apptest.Servers(t)

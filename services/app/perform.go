@@ -34,7 +34,9 @@ func (c *command) perform(a *App, servers, needs children, fn func(context.Conte
 		Name: "the command", Service: supervisor.Func(run), MayFinish: true, StopTimeout: a.Config.WorkerShutdownTimeout,
 	}
 	tree := supervisor.Sequence(slices.Concat(group(servers), a.resources, needs, children{last})...)
-	runner := supervisor.Runner{Signals: c.signals, OnEvent: func(e supervisor.Event) { logEvent(c.log, e) }}
+	w := newWatcher(c.log, Launch{})
+	defer w.ticker.Stop()
+	runner := supervisor.Runner{Signals: c.signals, OnEvent: w.observeCommand}
 	report := runner.Run(ctx, supervisor.Child{Service: tree})
 
 	select {

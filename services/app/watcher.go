@@ -97,13 +97,9 @@ func (w *watcher) observe(e supervisor.Event) {
 		w.beginStopping("signal: " + e.Signal.String())
 		return
 	}
-	if i, ok := w.index[e.Path]; ok {
-		w.tree[i] = e.Status
-	} else {
-		w.index[e.Path], w.tree = len(w.tree), append(w.tree, e.Status)
-	}
+	w.record(e.Status)
 
-	switch d, followed := w.drainers[nameOf(e.Status)]; {
+	switch d, followed := w.drainerOf(e.Status); {
 	case e.Path == "app" && e.State == supervisor.Running && w.stopping.IsZero():
 		w.beginServing()
 	case e.Path == "app" && e.State == supervisor.Draining:
@@ -117,6 +113,33 @@ func (w *watcher) observe(e supervisor.Event) {
 	case followed && e.State == supervisor.Stopped && float64(e.Took-d.delay) > closeCall*float64(d.timeout):
 		w.log.Warn("drain came close to its timeout", "service", nameOf(e.Status), "took", e.Took-d.delay, "timeout", d.timeout)
 	}
+}
+
+// observeCommand is observe for a command, which prints its own failure and has
+// no report. It does say what a slow start is waiting for.
+func (w *watcher) observeCommand(e supervisor.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	logEvent(w.log, e)
+	if !e.Hurry && e.Signal == nil {
+		w.record(e.Status)
+	}
+}
+
+// record needs w.mu.
+func (w *watcher) record(s supervisor.Status) {
+	if i, ok := w.index[s.Path]; ok {
+		w.tree[i] = s
+		return
+	}
+	w.index[s.Path] = len(w.tree)
+	w.tree = append(w.tree, s)
+}
+
+// drainerOf does not take the root for a service that the program has named "app".
+func (w *watcher) drainerOf(s supervisor.Status) (drainer, bool) {
+	d, ok := w.drainers[nameOf(s)]
+	return d, ok && s.Path != "app"
 }
 
 // worstCase is the longest that a shutdown can take.
@@ -161,7 +184,7 @@ func (w *watcher) tellProgress() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, s := range w.tree {
-		if d, ok := w.drainers[nameOf(s)]; ok && s.State == supervisor.Draining {
+		if d, ok := w.drainerOf(s); ok && s.State == supervisor.Draining {
 			left := max(s.Budget-time.Since(s.Since), 0).Round(time.Second)
 			w.log.Info("still draining", "service", nameOf(s), "waiting_for", d.progress().Waiting, "left", left.String())
 			w.ticker.Reset(progressEvery)
@@ -185,7 +208,7 @@ func (w *watcher) shutdown() history.Shutdown {
 	report := history.Shutdown{Cause: cmp.Or(w.cause, "stopped by the program"), Drains: []history.Drain{}}
 	for _, s := range w.tree {
 		report.Failed = report.Failed || s.State == supervisor.Failed || s.State == supervisor.Abandoned
-		if d, ok := w.drainers[nameOf(s)]; ok && w.served && s.Took > 0 {
+		if d, ok := w.drainerOf(s); ok && w.served && s.Took > 0 {
 			progress := d.progress()
 			report.Drains = append(report.Drains, history.Drain{
 				Service: nameOf(s), Outcome: string(s.State), Seconds: max(s.Took-d.delay, 0).Seconds(), Timeout: d.timeout.Seconds(),

@@ -49,6 +49,12 @@ func withParts(a *app.App) error {
 			},
 		}})
 	}
+	if os.Getenv("PARTS") == "unready" {
+		a.Resource(supervisor.Child{Name: "tunnel", Service: supervisor.Func(func(ctx context.Context, _ func()) error {
+			<-ctx.Done()
+			return nil
+		})})
+	}
 	a.Check("disk", func(context.Context) error {
 		if _, err := os.Stat(os.Getenv("DISK_FAULT")); errors.Is(err, fs.ErrNotExist) {
 			return nil
