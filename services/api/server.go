@@ -25,8 +25,8 @@ import (
 type Server struct {
 	Listen httpserver.Listen
 
-	// Replaced closes, ahead of the stop, if a newer process serves the same
-	// socket. There is then no Delay.
+	// Replaced closes if a newer process serves the same socket. That ends the
+	// Delay, also if the word comes after the stop.
 	Replaced <-chan struct{}
 
 	// Router has the application's routes. They win over the Builtin ones, but
@@ -94,10 +94,9 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 		supervisor.Fail(ctx, failure)
 		s.beginClosing(0)
 	case <-ctx.Done():
-		delay := s.delay()
-		s.beginClosing(delay)
-		wait.For(work, delay)
-		if delay < s.Delay { // the supervisor's limit has room for it
+		s.beginClosing(s.delay())
+		wait.ForOr(work, s.Delay, s.Replaced)
+		if s.delay() < s.Delay { // the supervisor's limit has room for it
 			var stop func()
 			work, stop = context.WithTimeout(work, s.Timeout)
 			defer stop()
