@@ -178,3 +178,26 @@ func TestASuspectThatWasPutOffCountsAsWaiting(t *testing.T) {
 		t.Error(counts, err)
 	}
 }
+
+func TestCancellingWhileTheTableIsSmallLeavesNoPlanThatScansIt(t *testing.T) {
+	s := open(t)
+	tx := s.pool.DB.MustBegin()
+	defer tx.Rollback() //nolint:errcheck // nothing in it is kept
+	cancelMany := func(add int) (rowsRead int) {
+		tx.MustExec(`INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at)
+			SELECT gen_random_uuid(), 't', 'default', '1', 1, 1, now() FROM generate_series(1, $1)`, add)
+		if add < 100 {
+			tx.MustExec("ANALYZE lastcall_jobs")
+		}
+		tx.MustExec(`UPDATE lastcall_jobs SET status = 'cancelled', finished_at = now()
+			WHERE ctid = ANY (ARRAY(SELECT ctid FROM lastcall_jobs WHERE status = 'pending' LIMIT 10))`)
+		if err := tx.Get(&rowsRead, "SELECT pg_stat_get_xact_tuples_returned('lastcall_jobs'::regclass)"); err != nil {
+			t.Fatal(err)
+		}
+		return rowsRead
+	}
+	before := cancelMany(10)
+	if read := cancelMany(2000) - before; read > 5000 { // the statement itself may scan once
+		t.Error("it read", read)
+	}
+}

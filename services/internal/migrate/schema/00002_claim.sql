@@ -33,7 +33,8 @@ UPDATE lastcall_jobs SET setback = status WHERE status IN ('failed', 'cancelled'
 
 -- This runs after the update, as a trigger before it would lock every row first.
 -- +goose StatementBegin
-CREATE FUNCTION lastcall_note_setback() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE FUNCTION lastcall_note_setback() RETURNS trigger LANGUAGE plpgsql
+SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
     UPDATE lastcall_jobs SET setback = CASE WHEN status IN ('failed', 'cancelled') THEN status END WHERE id = NEW.id;
     RETURN NULL;
