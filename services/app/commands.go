@@ -146,14 +146,14 @@ func (s *state) print(out io.Writer) error {
 		row(q.Name, q.Pending, q.Active, q.Scheduled, q.Retry, q.Archived, time.Duration(q.OldestSeconds)*time.Second, q.Paused)
 	}
 	row()
-	row("JOBS", "WAITING", "RUNNING", "SCHEDULED", "RETRYING", "FAILED", "OLDEST")
+	row("JOBS", "WAITING", "RUNNING", "SCHEDULED", "RETRYING", "FAILED", "OLDEST", "HELD")
 	for _, q := range s.Queues {
 		jobs, name := q.Jobs, q.Name
 		if jobs.Estimated {
 			name += " (estimated)"
 		}
 		oldest := time.Duration(jobs.OldestSeconds) * time.Second
-		row(name, jobs.Waiting, jobs.Running, jobs.Scheduled, jobs.Retrying, jobs.Failed, oldest)
+		row(name, jobs.Waiting, jobs.Running, jobs.Scheduled, jobs.Retrying, jobs.Failed, oldest, jobs.Held)
 	}
 	for _, q := range s.Queues {
 		if q.Unserved {

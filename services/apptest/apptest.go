@@ -171,8 +171,8 @@ func (a *App) Do(request, body string) (status int, answer string) {
 }
 
 // WaitIdle returns when no task or job is running or due. It does not wait for
-// what is delayed, waits for a retry, or is in a paused queue. It fails the test
-// if work waits in a queue that no worker serves.
+// what is delayed, waits for a retry, is held back by a key, or is in a paused queue.
+// It fails the test if work waits in a queue that no worker serves.
 func (a *App) WaitIdle() {
 	a.t.Helper()
 	const startingTime = 3 * time.Second // of a worker that has yet to make itself known

@@ -147,7 +147,7 @@ func (c collector) queues(ctx context.Context, put sink) {
 		if jobs := q.Jobs; jobs != nil {
 			count("queue_jobs", "Jobs in a queue, by state.", map[string]int{
 				"waiting": jobs.Waiting, "running": jobs.Running, "scheduled": jobs.Scheduled,
-				"retrying": jobs.Retrying, "failed": jobs.Failed,
+				"retrying": jobs.Retrying, "failed": jobs.Failed, "held": jobs.Held,
 			})
 		}
 		put(gauge, "queue_oldest_seconds", "How long the next task or job has waited.", q.LongestWait(), "queue", q.Name)

@@ -169,6 +169,13 @@ func newExit(err error, reason string) *exit {
 	return e
 }
 
+func (c *child) awaitWithdrawal() {
+	select {
+	case <-c.withdrawn:
+	case <-time.After(withdrawTime):
+	}
+}
+
 func (c *child) signal(sig os.Signal) {
 	_ = c.process.Signal(sig)             // it may have just exited
 	_ = c.process.Signal(syscall.SIGCONT) // a suspended process handles no signal

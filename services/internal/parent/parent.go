@@ -29,7 +29,7 @@ const (
 	// overrunTime is how long a child may outlast its worst case before it is killed.
 	overrunTime = 3 * time.Second
 
-	// withdrawTime is how long a reload waits for the old child to stop accepting.
+	// withdrawTime is how long a child is given to obey a leave.
 	withdrawTime = time.Second
 
 	// deadFor is how long new children hear of a death, in case one that has
@@ -259,10 +259,7 @@ func (p *Parent) promote(c *child) {
 		return
 	}
 	p.dismiss(old, true, syscall.SIGTERM)
-	select {
-	case <-old.withdrawn:
-	case <-time.After(withdrawTime):
-	}
+	old.awaitWithdrawal()
 }
 
 // dismiss has c drain, and kills it if it overruns. sig is nil if c has begun by itself.
@@ -277,8 +274,16 @@ func (p *Parent) dismiss(c *child, replaced bool, sig os.Signal) {
 		terms.Last = p.sockets.lacks(c.sockets)
 	}
 	send(c.wire, order{Leave: &terms})
-	if sig != nil {
+	switch {
+	case sig == nil:
+	case c.admitted.IsZero():
 		c.signal(sig)
+	default:
+		c.signal(syscall.SIGCONT)
+		go func() { // on a busy machine the signal could overtake the terms
+			c.awaitWithdrawal()
+			c.signal(sig)
+		}()
 	}
 	time.AfterFunc(c.worstCase+overrunTime, c.kill)
 }
