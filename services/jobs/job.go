@@ -50,6 +50,9 @@ type Job struct {
 
 	// WaitingFor says in words which key or job holds a pending job back, if any does.
 	WaitingFor string `json:"waiting_for,omitempty"`
+
+	// FailureHook is the ID of the job that runs this one's [Type.OnFailure]. A retry clears it.
+	FailureHook string `json:"failure_hook,omitempty"`
 }
 
 // Keys are a job's limits, rates and order, as in "limit:endpoint:7", "rate:60s:partner"

@@ -94,8 +94,9 @@ func (e *Executor) Execute(ctx context.Context, w Work) {
 	defer func() {
 		e.unwatch(r)
 		if v := recover(); v != nil {
-			err = errors.New("panic: " + defend.Text(v))
-			e.Log.ErrorContext(r.ctx, "task panicked", "panic", defend.Text(v), "stack", string(debug.Stack()))
+			stack := string(debug.Stack())
+			err = &Fault{Err: errors.New("panic: " + defend.Text(v)), Panicked: true, Stack: stack}
+			e.Log.ErrorContext(r.ctx, "task panicked", "panic", defend.Text(v), "stack", stack)
 		}
 		if r.ended.CompareAndSwap(false, true) {
 			r.end(err)
@@ -105,7 +106,12 @@ func (e *Executor) Execute(ctx context.Context, w Work) {
 		}
 	}()
 	err = defend.Error(e.chain.ProcessTask(r.ctx, w.Task))
+	if err != nil && r.hasTimedOut() {
+		err = &Fault{Err: err, TimedOut: true}
+	}
 }
+
+func (r *run) hasTimedOut() bool { return errors.Is(context.Cause(r.ctx), context.DeadlineExceeded) }
 
 func (r *run) end(err error) {
 	result := Result{Err: err, run: r, took: time.Since(r.began)}

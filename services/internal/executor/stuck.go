@@ -103,7 +103,13 @@ func (r *run) leaveBehind() {
 	}
 	s.mu.Unlock()
 
-	r.end(fmt.Errorf("its handler had not returned %v after its context ended: %w", overrun, context.Cause(r.ctx)))
+	// A dump takes time, which the end of a drain does not have.
+	fault := &Fault{TimedOut: r.hasTimedOut()}
+	if fault.TimedOut {
+		fault.Stack = s.stackOf(r)
+	}
+	fault.Err = fmt.Errorf("its handler had not returned %v after its context ended: %w", overrun, context.Cause(r.ctx))
+	r.end(fault)
 	if spared {
 		r.Release()
 	}

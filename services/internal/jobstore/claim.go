@@ -134,7 +134,7 @@ type Outcome struct {
 	Delay   time.Duration // before a retry, or of a snooze
 
 	place              string
-	lastError          string
+	failure            string // as describe gives it
 	result, checkpoint json.RawMessage
 }
 
@@ -142,7 +142,7 @@ type Outcome struct {
 func (c *Claim) Outcome(verdict Verdict, failure error) Outcome {
 	o := Outcome{Ref: c.Ref, Verdict: verdict, place: c.place}
 	if failure != nil {
-		o.lastError = errorText(failure)
+		o.failure = describe(failure)
 	}
 	if result := c.result.Load(); result != nil {
 		o.result = *result
@@ -154,12 +154,12 @@ func (c *Claim) Outcome(verdict Verdict, failure error) Outcome {
 }
 
 // Size is the bytes that it takes to send.
-func (o Outcome) Size() int { return len(o.lastError) + len(o.result) + len(o.checkpoint) }
+func (o Outcome) Size() int { return len(o.failure) + len(o.result) + len(o.checkpoint) }
 
 // ErrRefused is why a job fails whose outcome Postgres does not take.
 var ErrRefused = errors.New("its outcome was refused by Postgres")
 
 // Refused is the outcome that stands in for one that Postgres does not take.
 func (o Outcome) Refused() Outcome {
-	return Outcome{Ref: o.Ref, Verdict: Fail, lastError: ErrRefused.Error()}
+	return Outcome{Ref: o.Ref, Verdict: Fail, failure: describe(ErrRefused)}
 }

@@ -56,11 +56,3 @@ func hasRefusedEscape(data []byte) bool {
 		data = data[match[1]:]
 	}
 }
-
-// errorText makes an error's text fit for the column last_error.
-func errorText(err error) string {
-	const limit = 4 << 10
-	text := err.Error()
-	text = strings.ToValidUTF8(text[:min(len(text), limit)], "\uFFFD")
-	return strings.ReplaceAll(text, "\x00", "\uFFFD")
-}

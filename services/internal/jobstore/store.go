@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jmoiron/sqlx"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/lastcall/lastcall/infra/batch"
@@ -61,6 +62,7 @@ type Job struct {
 	Keys           Keys            `db:"keys"`
 	Unique         string          `db:"unique_key"`
 	WaitingFor     string          `db:"waiting_for"`
+	FailureHook    string          `db:"failure_hook"`
 }
 
 // The errors that package jobs shows to its callers.
@@ -81,6 +83,7 @@ type Store struct {
 	check     func(jobType string, payload []byte) error
 	inserts   batch.Batcher[*Submission]
 	announcer announcer
+	hooked    []string // the types that have a hook for failures
 
 	// Permits keep a crowd of callers from queueing for the pool ahead of the
 	// worker. Only scans can be slow, and lookups never wait behind them.
@@ -142,39 +145,50 @@ func ask(ctx context.Context, permits *semaphore.Weighted, query func(context.Co
 var getSQL, retrySQL, cancelSQL = statement("get"), statement("retry"), statement("cancel")
 
 // Get returns the job with this ID.
-func (s *Store) Get(ctx context.Context, id string) (Job, error) { return s.one(ctx, getSQL, id) }
+func (s *Store) Get(ctx context.Context, id string) (Job, error) { return s.one(ctx, nil, getSQL, id) }
 
 // Retry makes a job due now, with a fresh set of attempts if it had ended.
-func (s *Store) Retry(ctx context.Context, id string) (Job, error) {
-	return s.change(ctx, retrySQL, id, "retried")
+func (s *Store) Retry(ctx context.Context, id string) (Job, error) { return s.RetryTx(ctx, nil, id) }
+
+// RetryTx is Retry in a transaction, if that is not nil.
+func (s *Store) RetryTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error) {
+	return s.change(ctx, tx, retrySQL, id, "retried")
 }
 
 // Cancel ends a job that has not completed.
-func (s *Store) Cancel(ctx context.Context, id string) (Job, error) {
-	return s.change(ctx, cancelSQL, id, "cancelled")
+func (s *Store) Cancel(ctx context.Context, id string) (Job, error) { return s.CancelTx(ctx, nil, id) }
+
+// CancelTx is Cancel in a transaction, if that is not nil.
+func (s *Store) CancelTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error) {
+	return s.change(ctx, tx, cancelSQL, id, "cancelled")
 }
 
-func (s *Store) one(ctx context.Context, query, id string) (Job, error) {
+// one runs a query for one job. In a transaction it waits for a lock, since to fail would abort that.
+func (s *Store) one(ctx context.Context, tx *sqlx.Tx, query, id string) (Job, error) {
 	parsed, err := uuid.Parse(id)
 	if err != nil {
 		return Job{}, ErrNotFound
 	}
 	var job Job
-	err = ask(ctx, s.lookups, func(ctx context.Context) error {
-		return s.pool.Own.GetContext(ctx, &job, query, parsed.String())
-	})
+	if tx != nil {
+		err = tx.GetContext(ctx, &job, strings.ReplaceAll(query, " NOWAIT", ""), parsed.String())
+	} else {
+		err = ask(ctx, s.lookups, func(ctx context.Context) error {
+			return s.pool.Own.GetContext(ctx, &job, query, parsed.String())
+		})
+	}
 	if errors.Is(err, sql.ErrNoRows) {
 		return Job{}, ErrNotFound
 	}
 	return job, err
 }
 
-func (s *Store) change(ctx context.Context, query, id, verb string) (Job, error) {
-	job, err := s.one(ctx, query, id)
+func (s *Store) change(ctx context.Context, tx *sqlx.Tx, query, id, verb string) (Job, error) {
+	job, err := s.one(ctx, tx, query, id)
 	if !errors.Is(err, ErrNotFound) {
 		return job, err
 	}
-	job, err = s.Get(ctx, id)
+	job, err = s.one(ctx, tx, getSQL, id)
 	if err != nil {
 		return Job{}, err
 	}

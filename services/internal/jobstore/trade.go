@@ -105,7 +105,7 @@ func outcomeColumns(outcomes []Outcome) []any {
 		}
 		verdicts = append(verdicts, string(o.Verdict))
 		delays = append(delays, o.Delay.Milliseconds())
-		errs = append(errs, o.lastError)
+		errs = append(errs, o.failure)
 		checkpoints = append(checkpoints, string(o.checkpoint))
 	}
 	return []any{ids, numbers, places, results, verdicts, delays, errs, checkpoints}

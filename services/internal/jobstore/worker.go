@@ -3,6 +3,7 @@ package jobstore
 import (
 	"context"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -15,7 +16,12 @@ const DeadAfter = 20 * time.Second
 // maxCrashes is the death of a worker that fails a job.
 const maxCrashes = 5
 
+// introduceEvery is how often a worker tells its name and hooks. So it is also how long
+// a hook outlasts the last worker that has it, beside one that has not.
+const introduceEvery = 10 * time.Second
+
 var (
+	introduceSQL   = statement("introduce")
 	beatSQL        = statement("beat")
 	diedSQL        = statement("died")
 	leaveSQL       = statement("leave")
@@ -29,11 +35,14 @@ type Worker struct {
 	db     *sqlx.DB
 	name   string
 	queues pq.StringArray
+
+	hooked, unhooked pq.StringArray // its types
+	introducedAt     time.Time
 }
 
 // NewWorker returns a claimant that is known to serve these queues while it beats.
 func (s *Store) NewWorker(instance string, queues []string) *Worker {
-	return &Worker{db: s.pool.Own, name: instance, queues: queues}
+	return &Worker{db: s.pool.Own, name: instance, queues: queues, hooked: s.hooked, unhooked: s.unhooked()}
 }
 
 // MarkDead has every worker take the claims of an instance for orphans, at once,
@@ -45,13 +54,27 @@ func (s *Store) MarkDead(ctx context.Context, instance string) error {
 }
 
 // Beat vouches for all of the worker's claims. It returns those of held whose
-// job has been cancelled, or has gone to another worker.
+// job has been cancelled, or has gone to another worker. Calls must not overlap.
 func (w *Worker) Beat(ctx context.Context, held []Ref) (lost []Ref, err error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	ids, numbers := refColumns(held)
 	err = w.db.SelectContext(ctx, &lost, beatSQL, w.name, w.queues, ids, numbers)
+	if err == nil && time.Since(w.introducedAt) >= introduceEvery {
+		err = w.introduce(ctx)
+	}
 	return lost, err
+}
+
+// introduce is part of the first beat, and so comes before the first claim.
+func (w *Worker) introduce(ctx context.Context) error {
+	host, _ := os.Hostname() // the pid alone will do
+	name := fmt.Sprintf("%s:%d", host, os.Getpid())
+	_, err := w.db.ExecContext(ctx, introduceSQL, w.name, name, w.hooked, hookSuffix, w.unhooked, DeadAfter.Seconds())
+	if err == nil {
+		w.introducedAt = time.Now()
+	}
+	return err
 }
 
 // Leave says that the worker serves its queues no more.
@@ -111,11 +134,14 @@ func (w *Worker) Survey(ctx context.Context) (Survey, error) {
 // ErrCrashed is why a job fails that has been an orphan too often.
 var ErrCrashed = fmt.Errorf("its worker died %d times while running it", maxCrashes)
 
+// crashText is the error of the crashes before that.
+const crashText = "its worker died while running it"
+
 // Recover takes back orphans with no attempt spent, or fails them with
 // [ErrCrashed], and frees their keys. It returns the ID, type and new status of each.
 func (w *Worker) Recover(ctx context.Context, orphans []Ref) (recovered []Job, err error) {
 	ids, numbers := refColumns(orphans)
-	err = w.db.SelectContext(ctx, &recovered, recoverSQL, ids, numbers, maxCrashes, ErrCrashed.Error())
+	err = w.db.SelectContext(ctx, &recovered, recoverSQL, ids, numbers, maxCrashes, ErrCrashed.Error(), crashText)
 	if err == nil {
 		_, err = w.db.ExecContext(ctx, releaseDeadSQL, ids, numbers)
 	}

@@ -4,6 +4,9 @@
 
 -- lastcall_record stores a worker's outcomes, each only if the job is still that
 -- claim's. It passes over a row that is locked. It returns whether all were stored.
+--
+-- Each error is empty, or the text of an array: the job's last error, and the
+-- outcome, error and stack of its attempt.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_record(
     me text, ids uuid[], claims bigint[], verdicts text[], delays_ms bigint[], errors text[], results text[],
@@ -12,27 +15,35 @@ CREATE FUNCTION lastcall_record(
 DECLARE
     stored integer;
 BEGIN
-    UPDATE lastcall_jobs j SET
-        status = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN o.verdict ELSE 'pending' END,
-        finished_at = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN now() END,
-        attempts = j.attempts - (o.verdict IN ('snoozed', 'yielded', 'interrupted', 'unstarted'))::integer,
-        crashes = CASE WHEN o.verdict = 'unstarted' THEN j.crashes ELSE 0 END,
-        started_at = CASE WHEN o.verdict <> 'unstarted' OR j.attempts > 1 THEN j.started_at END,
-        run_at = CASE WHEN o.verdict IN ('retry', 'snoozed', 'yielded') THEN now() + o.delay_ms * interval '1 ms' ELSE j.run_at END,
-        last_error = coalesce(nullif(o.error, ''), j.last_error),
-        result = CASE WHEN o.verdict = 'unstarted' THEN j.result ELSE nullif(o.result, '')::json END,
-        checkpoint = CASE WHEN o.verdict <> 'completed' THEN coalesce(nullif(o.checkpoint, '')::json, j.checkpoint) END
-    FROM (
-        SELECT held.place, o.*
-        FROM unnest(ids, claims, verdicts, delays_ms, errors, results, checkpoints)
-            AS o(id, claim, verdict, delay_ms, error, result, checkpoint),
-        LATERAL (
-            SELECT h.ctid AS place FROM lastcall_jobs h
-            WHERE h.id BETWEEN o.id AND o.id AND h.delivery = o.claim AND h.status = 'running' AND h.worker = me
-            ORDER BY h.id FOR NO KEY UPDATE SKIP LOCKED) held
-    ) o
-    WHERE j.ctid = o.place;
-    GET DIAGNOSTICS stored = ROW_COUNT;
+    WITH recorded AS (
+        UPDATE lastcall_jobs j SET
+            status = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN o.verdict ELSE 'pending' END,
+            finished_at = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN now() END,
+            attempts = j.attempts - (o.verdict IN ('snoozed', 'yielded', 'interrupted', 'unstarted'))::integer,
+            crashes = CASE WHEN o.verdict = 'unstarted' THEN j.crashes ELSE 0 END,
+            started_at = CASE WHEN o.verdict <> 'unstarted' OR j.attempts > 1 THEN j.started_at END,
+            run_at = CASE WHEN o.verdict IN ('retry', 'snoozed', 'yielded') THEN now() + o.delay_ms * interval '1 ms' ELSE j.run_at END,
+            last_error = coalesce(nullif(o.failure[1], ''), j.last_error),
+            result = CASE WHEN o.verdict = 'unstarted' THEN j.result ELSE nullif(o.result, '')::json END,
+            checkpoint = CASE WHEN o.verdict <> 'completed' THEN coalesce(nullif(o.checkpoint, '')::json, j.checkpoint) END
+        FROM (
+            SELECT held.*, o.*, nullif(o.error, '')::text[] AS failure
+            FROM unnest(ids, claims, verdicts, delays_ms, errors, results, checkpoints)
+                AS o(id, claim, verdict, delay_ms, error, result, checkpoint),
+            LATERAL (
+                SELECT h.ctid AS place, h.attempts AS number FROM lastcall_jobs h
+                WHERE h.id BETWEEN o.id AND o.id AND h.delivery = o.claim AND h.status = 'running' AND h.worker = me
+                ORDER BY h.id FOR NO KEY UPDATE SKIP LOCKED) held
+        ) o
+        WHERE j.ctid = o.place
+        RETURNING CASE WHEN o.verdict NOT IN ('completed', 'unstarted') THEN
+            lastcall_keep_attempt(j.id, o.claim, o.number, me, j.started_at, now(),
+                CASE WHEN o.verdict IN ('retry', 'failed') THEN coalesce(o.failure[2], 'failed')
+                    WHEN o.verdict = 'interrupted' THEN 'handed_back' ELSE o.verdict END,
+                o.failure[3], o.failure[4])
+        END
+    )
+    SELECT count(*) INTO stored FROM recorded;
     RETURN stored = cardinality(ids);
 END $$;
 -- +goose StatementEnd
