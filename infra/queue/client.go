@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -28,6 +29,7 @@ var errGroup = errors.New("asynq.Group is not supported: lastcall's workers do n
 type Client struct {
 	redis   redis.UniversalClient
 	queues  []string
+	check   PayloadCheck
 	asynq   *asynq.Client
 	batches batch.Batcher[*draft]
 }
@@ -43,6 +45,14 @@ func NewClient(rdb redis.UniversalClient) *Client {
 // The app calls it before it starts.
 func (c *Client) ListQueues(names []string) { c.queues = names }
 
+// A PayloadCheck says why a task's handler cannot take its payload. source is the
+// type that the payload was encoded from, or nil.
+type PayloadCheck func(taskType string, payload []byte, source reflect.Type) error
+
+// CheckPayloads has the client refuse the tasks that fail check. The app calls it
+// before setup.
+func (c *Client) CheckPayloads(check PayloadCheck) { c.check = check }
+
 // Enqueue stores a task whose payload is encoded as JSON. A []byte is taken as
 // it is. It returns once Redis has the task.
 func (c *Client) Enqueue(ctx context.Context, taskType string, payload any, opts ...asynq.Option) (*asynq.TaskInfo, error) {
@@ -50,12 +60,21 @@ func (c *Client) Enqueue(ctx context.Context, taskType string, payload any, opts
 	if err != nil {
 		return nil, err
 	}
-	return c.EnqueueContext(ctx, task, opts...)
+	if _, isRaw := payload.([]byte); isRaw {
+		return c.enqueue(ctx, task, nil, opts)
+	}
+	return c.enqueue(ctx, task, reflect.TypeOf(payload), opts)
 }
 
 // EnqueueContext does what the method of [asynq.Client] does.
 func (c *Client) EnqueueContext(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
-	d := c.draft(ctx, task, opts)
+	return c.enqueue(ctx, task, nil, opts)
+}
+
+func (c *Client) enqueue(
+	ctx context.Context, task *asynq.Task, source reflect.Type, opts []asynq.Option,
+) (*asynq.TaskInfo, error) {
+	d := c.draft(ctx, task, source, opts)
 	if d.Err != nil {
 		return d.Info, d.Err
 	}
@@ -77,7 +96,7 @@ func (c *Client) EnqueueMany(ctx context.Context, tasks []*asynq.Task, opts ...a
 	for chunk := range slices.Chunk(tasks, window) {
 		drafts, tickets := make([]*draft, len(chunk)), make([]batch.Ticket, len(chunk))
 		for i, task := range chunk {
-			drafts[i] = c.draft(ctx, task, opts)
+			drafts[i] = c.draft(ctx, task, nil, opts)
 			if drafts[i].Err == nil {
 				tickets[i] = c.batches.Add(drafts[i])
 			}
@@ -109,13 +128,13 @@ func NewTask(taskType string, payload any, opts ...asynq.Option) (*asynq.Task, e
 }
 
 // draft has asynq check and encode a task.
-func (c *Client) draft(ctx context.Context, task *asynq.Task, opts []asynq.Option) *draft {
+func (c *Client) draft(ctx context.Context, task *asynq.Task, source reflect.Type, opts []asynq.Option) *draft {
 	d := &draft{}
 	if d.Err = ctx.Err(); d.Err != nil {
 		return d
 	}
-	if task != nil && len(task.Payload()) > MaxPayload {
-		d.Err = fmt.Errorf("the payload of %s has %d bytes; the limit is %d", task.Type(), len(task.Payload()), MaxPayload)
+	d.Err = c.checkPayload(task, source)
+	if d.Err != nil {
 		return d
 	}
 	d.Info, d.Err = c.asynq.EnqueueContext(context.WithValue(ctx, draftKey{}, d), task, roundUp(opts)...)
@@ -129,6 +148,21 @@ func (c *Client) draft(ctx context.Context, task *asynq.Task, opts []asynq.Optio
 		d.inherit(ctx)
 	}
 	return d
+}
+
+func (c *Client) checkPayload(task *asynq.Task, source reflect.Type) error {
+	switch {
+	case task == nil: // asynq refuses it
+		return nil
+	case len(task.Payload()) > MaxPayload:
+		return fmt.Errorf("the payload of %s has %d bytes; the limit is %d", task.Type(), len(task.Payload()), MaxPayload)
+	case c.check == nil:
+		return nil
+	}
+	if err := c.check(task.Type(), task.Payload(), source); err != nil {
+		return fmt.Errorf("enqueue %s: %w", task.Type(), err)
+	}
+	return nil
 }
 
 // roundUp guards against asynq, which rounds durations down to the second.

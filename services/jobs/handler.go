@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jmoiron/sqlx"
 
@@ -26,12 +27,28 @@ var (
 // attempt this is, from 1. For a plain task the ID is empty. worker.Current
 // tells more, and of tasks too.
 func Current(ctx context.Context) (id string, attempt int) {
-	claim, err := jobstore.ClaimOf(ctx)
-	if err != nil {
-		return "", 0
+	run, _ := executor.InfoOf(ctx)
+	if !run.IsJob {
+		return "", run.Attempt
 	}
-	return claim.ID, claim.Attempt
+	return run.ID, run.Attempt
 }
+
+// Draining returns a channel that closes when the worker that runs this handler
+// begins to drain. The handler's context stays live until the timeout.
+func Draining(ctx context.Context) <-chan struct{} { return executor.Draining(ctx) }
+
+// GiveUp is what a handler returns to fail its job or task with err, and no retry.
+// Like [Snooze] and [RetryAfter] it may be wrapped, and is never nil.
+func GiveUp(err error) error { return executor.GiveUp(err) }
+
+// RetryAfter is what a handler returns to fail this attempt with err, and have the
+// next one wait for d in place of the backoff. After the last there is no next.
+func RetryAfter(err error, d time.Duration) error { return executor.RetryAfter(err, d) }
+
+// Snooze is what a handler returns to have its job or task run again after d, with
+// no attempt spent. It waits 100 ms at least, and a second if d is zero or less.
+func Snooze(d time.Duration) error { return executor.Snooze(d) }
 
 // Complete marks the job completed within the handler's transaction. Of all the
 // runs of a job only one can commit this, so what else the transaction does
@@ -71,9 +88,13 @@ func Resume(ctx context.Context, state any) error {
 }
 
 // Yield is what a handler returns to stop here, and have the job resumed from
-// state by the next free worker, with no attempt spent.
+// state by the next free worker, with no attempt spent. Outside a drain, one that
+// yields at once rests for up to a second. A task starts over, so its state must be nil.
 func Yield(ctx context.Context, state any) error {
 	claim, err := jobstore.ClaimOf(ctx)
+	if err != nil && state == nil {
+		return executor.ErrYield
+	}
 	if err != nil {
 		return err
 	}

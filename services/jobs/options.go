@@ -24,6 +24,12 @@ func MaxAttempts(n int) Option { return func(s *submission) { s.SetMaxAttempts(n
 // Timeout limits each run; the default is 30 minutes.
 func Timeout(d time.Duration) Option { return func(s *submission) { s.Timeout = d } }
 
+// Backoff gives a type its own wait after each failed attempt, counted from 1. It is
+// for [Define] only. The default doubles from 2 s to an hour, less up to half as jitter.
+func Backoff(wait func(attempt int) time.Duration) Option {
+	return func(s *submission) { s.Backoff = wait }
+}
+
 // IdempotencyKey makes a second submission with this key return the first job,
 // for as long as that is kept. One that differs from the first is [ErrConflict].
 func IdempotencyKey(key string) Option { return func(s *submission) { s.IdempotencyKey = key } }

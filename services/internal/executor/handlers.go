@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 	"unicode/utf8"
 
 	"github.com/hibiken/asynq"
@@ -32,14 +34,16 @@ type Handlers struct {
 	byType     map[string]Handler
 	mounted    []*asynq.ServeMux
 	middleware []asynq.MiddlewareFunc
+	mistakes   []error
 	sealed     atomic.Bool
 }
 
 // A Handler serves one type, or one pattern of a mounted mux.
 type Handler struct {
 	asynq.Handler
-	Name  string             // the type or pattern; there are few, so it labels metrics
-	Check func([]byte) error // nil takes any payload
+	Name    string                          // the type or pattern; there are few, so it labels metrics
+	Backoff func(attempt int) time.Duration // nil is the default
+	payload reflect.Type                    // nil takes any
 
 	Defaults any // of its jobs, which only package jobstore reads
 }
@@ -80,6 +84,12 @@ func (h *Handlers) Use(middleware ...asynq.MiddlewareFunc) {
 	h.middleware = append(h.middleware, middleware...)
 }
 
+// Refuse notes a mistake in what was registered, for [Handlers.Mistakes].
+func (h *Handlers) Refuse(mistake error) { h.mistakes = append(h.mistakes, mistake) }
+
+// Mistakes are what keeps the app from starting.
+func (h *Handlers) Mistakes() error { return errors.Join(h.mistakes...) }
+
 // Seal ends the time for registering.
 func (h *Handlers) Seal() { h.sealed.Store(true) }
 
@@ -93,19 +103,6 @@ func (h *Handlers) mustBeOpen() {
 func (h *Handlers) Knows(taskType string) bool {
 	_, ok := h.find(taskType)
 	return ok
-}
-
-// Check returns an error unless a type has a handler that the payload fits.
-// Unlike the handler, it refuses fields that the payload's type lacks.
-func (h *Handlers) Check(taskType string, payload []byte) error {
-	handler, ok := h.find(taskType)
-	if !ok {
-		return &UnknownTypeError{taskType, h}
-	}
-	if handler.Check == nil {
-		return nil
-	}
-	return handler.Check(payload)
 }
 
 func (h *Handlers) find(taskType string) (Handler, bool) {

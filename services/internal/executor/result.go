@@ -20,12 +20,13 @@ const (
 	Failed // for good
 	HandedBack
 	Cancelled
+	Snoozed
 	Lost // to another worker, whose run decides
 )
 
 // Label is the outcome in metrics.
 func (o Outcome) Label() string {
-	return [...]string{"completed", "failed", "failed", "handed_back", "cancelled", "lost"}[o]
+	return [...]string{"completed", "failed", "failed", "handed_back", "cancelled", "snoozed", "lost"}[o]
 }
 
 // A Result is how a run ended.
@@ -37,6 +38,9 @@ type Result struct {
 	took time.Duration
 }
 
+// Took is how long the handler ran.
+func (r Result) Took() time.Duration { return r.took }
+
 // Outcome is what the result calls for.
 func (r Result) Outcome() Outcome {
 	switch {
@@ -46,7 +50,11 @@ func (r Result) Outcome() Outcome {
 		return HandedBack
 	case errors.Is(r.Err, asynq.RevokeTask):
 		return Cancelled
-	case errors.Is(r.Err, asynq.SkipRetry) || r.run.Last:
+	case errors.Is(r.Err, asynq.SkipRetry):
+		return Failed
+	case r.Snooze() > 0:
+		return Snoozed
+	case r.run.Last:
 		return Failed
 	}
 	return WillRetry
@@ -55,6 +63,9 @@ func (r Result) Outcome() Outcome {
 // Report writes the run's one line in the log, and counts it. stored is the
 // outcome that stands, which need not be the one that the result called for.
 func (r Result) Report(stored Outcome) {
+	if stored == HandedBack && r.Outcome() == Snoozed { // they are stored alike
+		stored = Snoozed
+	}
 	e := r.run.executor
 	attrs := make([]slog.Attr, 0, 4)
 	attrs = append(attrs, slog.Duration("duration", r.took), slog.Int("attempt", r.run.Attempt))
@@ -70,10 +81,13 @@ func (r Result) Report(stored Outcome) {
 		message = "task handed back"
 	case Cancelled:
 		message = "task cancelled"
+	case Snoozed:
+		message = "task snoozed"
+		attrs = append(attrs, slog.Duration("delay", r.Snooze()))
 	case Lost:
 		level, message = slog.LevelWarn, "task lost to another worker"
 	}
-	if r.Err != nil && stored != HandedBack {
+	if r.Err != nil && stored != HandedBack && stored != Snoozed {
 		attrs = append(attrs, slog.Any("error", r.Err))
 	}
 	logging.Line(r.run.ctx, e.Log, r.run.began.Add(r.took), level, message, attrs...)

@@ -112,11 +112,25 @@ func (t *trader) outcomeOf(c *jobstore.Claim, result executor.Result) jobstore.O
 		return c.Outcome(jobstore.Cancel, result.Err)
 	case executor.WillRetry:
 		outcome := c.Outcome(jobstore.Retry, result.Err)
-		outcome.Delay = executor.Backoff(c.Attempt - 1)
+		outcome.Delay = t.executor.RetryDelay(c.Type, c.Attempt, result.Err)
+		return outcome
+	case executor.Snoozed:
+		outcome := c.Outcome(jobstore.Snoozed, nil)
+		outcome.Delay = result.Snooze()
 		return outcome
 	}
 	if result.Interrupted || t.executor.IsDraining() {
 		return c.Outcome(jobstore.Interrupted, nil)
 	}
-	return c.Outcome(jobstore.Yielded, nil)
+	outcome := c.Outcome(jobstore.Yielded, nil)
+	outcome.Delay = restAfterYield(result.Took(), c.HasProgressed())
+	return outcome
+}
+
+// restAfterYield keeps a job that yields at once from spinning.
+func restAfterYield(took time.Duration, progressed bool) time.Duration {
+	if took < executor.ShortRest && !progressed {
+		return executor.IdleRest
+	}
+	return max(executor.ShortRest-took, 0)
 }

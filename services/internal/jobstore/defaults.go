@@ -30,6 +30,8 @@ func apply[Option ~func(*Submission)](defaults *Submission, opts []Option) *Subm
 func Define[Option ~func(*Submission)](store *Store, handler executor.Handler, opts []Option) {
 	defaults := apply(&standard, opts)
 	defaults.Type = handler.Name
+	handler.Backoff = defaults.Backoff
+	defaults.Backoff = nil
 	if mistake := cmp.Or(defaults.mistakeAsDefaults(), defaults.mistake(), defaults.mistakeInTerms()); mistake != "" {
 		panic(fmt.Sprintf("job type %q: %s", handler.Name, mistake))
 	}

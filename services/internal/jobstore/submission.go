@@ -27,6 +27,7 @@ const (
 type Submission struct {
 	Job
 	Timeout time.Duration
+	Backoff func(attempt int) time.Duration // only among a type's defaults
 
 	keys        []Key
 	isUnique    bool
@@ -95,6 +96,8 @@ func (s *Submission) mistake() string {
 		return "max_attempts must be at least 1, and fit 32 bits"
 	case s.Timeout < time.Millisecond || s.Timeout > maxTimeout:
 		return "timeout must be from 1ms to a year"
+	case s.Backoff != nil:
+		return "a backoff belongs to its type, so give it to Define"
 	case s.RunAt.Year() < 1 || s.RunAt.Year() > 9998:
 		return "run_at must be within the years 1 to 9998"
 	}

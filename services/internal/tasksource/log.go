@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -19,6 +20,10 @@ type asynqLog struct {
 	quota *rate.Limiter
 }
 
+// exhausted begins asynq's line on any error in a last attempt, even a snooze. The
+// run has a line of its own, which says what became of the task.
+const exhausted = "Retry exhausted"
+
 func newAsynqLog(connected context.Context, log *slog.Logger) asynqLog {
 	return asynqLog{log, connected.Done(), rate.NewLimiter(rate.Every(10*time.Second), 3)}
 }
@@ -31,7 +36,7 @@ func (l asynqLog) Fatal(args ...any) { l.write(slog.LevelError, args) }
 
 func (l asynqLog) write(level slog.Level, args []any) {
 	line := fmt.Sprint(args...)
-	if queue.IsNoise(line) {
+	if queue.IsNoise(line) || strings.HasPrefix(line, exhausted) {
 		return
 	}
 	select {

@@ -89,7 +89,10 @@ func (s *Source) end(ctx context.Context, task queue.Ref, result executor.Result
 	case outcome == executor.HandedBack && s.executor.IsDraining():
 		s.broker.PutBack(task)
 	case outcome == executor.HandedBack: // or this worker would take it again at once
-		s.broker.Postpone(task, time.Second, 0, "")
+		s.broker.Postpone(task, executor.IdleRest, 0, "")
+	case outcome == executor.Snoozed:
+		roundedUp := (result.Snooze() + time.Second - 1).Truncate(time.Second)
+		s.broker.Postpone(task, roundedUp, 0, "")
 	case errors.Is(result.Err, executor.ErrGoexit): // no verdict will reach the server
 		failRun(ctx)
 	}
