@@ -38,6 +38,7 @@ import (
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
+	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
 // A Setup declares a program's routes, tasks and services. It runs in every
@@ -124,7 +125,7 @@ func New(cfg config.Config, log *slog.Logger, setup Setup) (*App, error) {
 	a.Tasks = (*worker.Tasks)(&a.handlers)
 	err := a.open()
 	if err == nil {
-		err = a.declare(setup)
+		err = a.declare(func(a *App) error { return errors.Join(defend.Error(setup(a)), a.adoptTypes()) })
 	}
 	if err != nil {
 		a.Close()
@@ -142,6 +143,7 @@ func (a *App) open() error {
 	}
 	a.DB, a.Redis = a.postgres.DB, a.redis.App.Client
 	a.Queue = queue.NewClient(a.redis.Own.Client)
+	a.Queue.CheckPayloads(a.handlers.CheckTask)
 	store := jobstore.New(a.postgres, a.handlers.Check)
 	a.Jobs = (*jobs.Client)(store)
 	a.backlog = &backlog.Reader{Queue: a.Queue, Jobs: store}
@@ -162,7 +164,7 @@ func (a *App) Close() {
 // drains, closes up, and logs the report that it returns.
 func (a *App) Run(ctx context.Context, launch Launch) supervisor.Report {
 	defer a.Close() // what a failed start skipped
-	if err := a.seal(); err != nil {
+	if err := errors.Join(a.handlers.Mistakes(), a.seal()); err != nil {
 		a.Log.Error("the app cannot start", "error", err)
 		return supervisor.Report{Err: err}
 	}

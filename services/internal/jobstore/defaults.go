@@ -33,7 +33,7 @@ func Define[Option ~func(*Submission)](store *Store, handler executor.Handler, o
 	handler.Backoff = defaults.Backoff
 	defaults.Backoff = nil
 	if mistake := cmp.Or(defaults.mistakeAsDefaults(), defaults.mistake(), defaults.mistakeInTerms()); mistake != "" {
-		panic(fmt.Sprintf("job type %q: %s", handler.Name, mistake))
+		store.handlers().Refuse(fmt.Errorf("job type %q: %s", handler.Name, mistake))
 	}
 	handler.Defaults = defaults
 	store.handlers().Add(handler)
