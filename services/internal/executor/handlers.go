@@ -43,7 +43,8 @@ type Handler struct {
 	asynq.Handler
 	Name    string                          // the type or pattern; there are few, so it labels metrics
 	Backoff func(attempt int) time.Duration // nil is the default
-	payload reflect.Type                    // nil takes any
+	Check   func([]byte) error              // nil takes any payload
+	payload reflect.Type                    // nil unless it is [Typed]
 
 	Defaults any // of its jobs, which only package jobstore reads
 }

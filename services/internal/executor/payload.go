@@ -21,6 +21,7 @@ func Typed[P any](name string, fn func(context.Context, P) error) Handler {
 	}
 	return Handler{
 		Name:    name,
+		Check:   func(payload []byte) error { return decode(payload, new(P), true) },
 		payload: reflect.TypeFor[P](),
 		Handler: asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 			var payload P
@@ -49,10 +50,10 @@ func (h *Handlers) Check(taskType string, payload []byte) error {
 	if !ok {
 		return &UnknownTypeError{taskType, h}
 	}
-	if handler.payload == nil {
+	if handler.Check == nil {
 		return nil
 	}
-	return decode(payload, reflect.New(handler.payload).Interface(), true)
+	return handler.Check(payload)
 }
 
 // CheckTask is Check for a task, whose handler may be in another program, and
