@@ -106,6 +106,11 @@ func (a *App) checkNames() error {
 	for _, name := range a.listenerNames() {
 		need(inTree.claim(name), "listener", name, "")
 	}
+	for _, child := range slices.Concat(a.services, a.resources) {
+		if child.StartTimeout < 0 || child.StopTimeout < 0 {
+			mistakes = append(mistakes, fmt.Errorf("%q has a negative timeout", child.Name))
+		}
+	}
 	checks := nameSet{"database", "redis"}
 	for _, check := range a.checks {
 		need(checks.claim(check.Name) && check.Ask != nil, "check", check.Name, "a function, and ")

@@ -56,6 +56,7 @@ func TestWhatSetupChangesWorksOrIsRefused(t *testing.T) {
 		"set LOG_LEVEL instead":               func(a *app.App) { a.Config.LogLevel = slog.LevelDebug },
 		"WORKER_CONCURRENCY: must be":         func(a *app.App) { a.Config.WorkerConcurrency = 0 },
 		"replaced a.Tasks":                    func(a *app.App) { a.Tasks = &worker.Tasks{} },
+		"has a negative timeout":              func(a *app.App) { a.Add(supervisor.Child{Name: "x", Service: supervisor.Group(), StopTimeout: -1}) },
 		"it needs a Service":                  func(a *app.App) { a.Add(supervisor.Child{Name: "x", Service: (*supervisor.Supervisor)(nil)}) },
 	} {
 		_, err := app.New(cfg, log, func(a *app.App) error {
