@@ -5,20 +5,20 @@ import (
 	"time"
 )
 
-// census is a service of the product's own. It returns its errors, and leaves
+// census is a service of the program's own. It returns its errors, and leaves
 // backing off and starting again to the supervisor.
-func (p *product) census(ctx context.Context, ready func()) error {
+func (s *service) census(ctx context.Context, ready func()) error {
 	ready()
 	for {
-		var users int
-		if err := p.DB.GetContext(ctx, &users, "SELECT count(*) FROM users"); ctx.Err() != nil {
+		var endpoints int
+		if err := s.DB.GetContext(ctx, &endpoints, "SELECT count(*) FROM endpoints"); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
 			return err
 		}
-		p.Log.Info("census", "users", users)
+		s.Log.Info("census", "endpoints", endpoints)
 		select {
-		case <-time.After(p.CensusEvery):
+		case <-time.After(s.CensusEvery):
 		case <-ctx.Done():
 			return nil
 		}

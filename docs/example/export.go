@@ -12,16 +12,15 @@ import (
 
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/jobs"
-	"github.com/lastcall/lastcall/services/worker"
 )
 
 type progress struct {
-	LastUser int64 `json:"last_user"`
-	Lines    int   `json:"lines"`
+	LastEvent int64 `json:"last_event"`
+	Lines     int   `json:"lines"`
 }
 
-func (p *product) startExport(w http.ResponseWriter, r *http.Request) {
-	job, err := p.Jobs.Submit(r.Context(), "user:export", nil)
+func (s *service) startExport(w http.ResponseWriter, r *http.Request) {
+	job, err := s.exports.Submit(r.Context(), struct{}{})
 	if err != nil {
 		jobs.Fail(w, r, err)
 		return
@@ -31,7 +30,7 @@ func (p *product) startExport(w http.ResponseWriter, r *http.Request) {
 
 // export may take longer than any deploy would wait. Each page commits together
 // with its checkpoint, so not even a crash repeats one.
-func (p *product) export(ctx context.Context, _ struct{}) error {
+func (s *service) export(ctx context.Context, _ struct{}) error {
 	var at progress
 	if err := jobs.Resume(ctx, &at); err != nil {
 		return err
@@ -39,14 +38,14 @@ func (p *product) export(ctx context.Context, _ struct{}) error {
 	id, _ := jobs.Current(ctx)
 	for {
 		var page []int64
-		err := p.Tx(ctx, func(tx *sqlx.Tx) error {
+		err := s.Tx(ctx, func(tx *sqlx.Tx) error {
 			err := tx.SelectContext(ctx, &page, `
-				INSERT INTO export_lines SELECT $1, id, id || ',' || email FROM users WHERE id > $2 ORDER BY id LIMIT $3
-				RETURNING user_id`, id, at.LastUser, p.ExportPage)
+				INSERT INTO export_lines SELECT $1, id, id || ',' || tenant FROM events WHERE id > $2 ORDER BY id LIMIT $3
+				RETURNING event_id`, id, at.LastEvent, s.ExportPage)
 			if err != nil || len(page) == 0 {
 				return err
 			}
-			at = progress{LastUser: slices.Max(page), Lines: at.Lines + len(page)}
+			at = progress{LastEvent: slices.Max(page), Lines: at.Lines + len(page)}
 			return jobs.Checkpoint(ctx, tx, at)
 		})
 		if err != nil {
@@ -56,8 +55,8 @@ func (p *product) export(ctx context.Context, _ struct{}) error {
 		}
 
 		select {
-		case <-time.After(p.ExportPause):
-		case <-worker.Draining(ctx):
+		case <-time.After(s.ExportPause):
+		case <-jobs.Draining(ctx):
 			return jobs.Yield(ctx, at)
 		case <-ctx.Done():
 			return ctx.Err()
@@ -67,9 +66,9 @@ func (p *product) export(ctx context.Context, _ struct{}) error {
 
 // streamProgress sends server-sent events until the export ends. On a drain it
 // ends the stream, and the browser reconnects to another instance.
-func (p *product) streamProgress(w http.ResponseWriter, r *http.Request) {
-	job, err := p.Jobs.Get(r.Context(), mux.Vars(r)["id"])
-	if err == nil && job.Type != "user:export" {
+func (s *service) streamProgress(w http.ResponseWriter, r *http.Request) {
+	job, err := s.Jobs.Get(r.Context(), mux.Vars(r)["id"])
+	if err == nil && job.Type != s.exports.Name() {
 		err = jobs.ErrNotFound
 	}
 	if err != nil {
@@ -77,7 +76,7 @@ func (p *product) streamProgress(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
-	for ; err == nil && job.FinishedAt == nil; job, err = p.Jobs.Get(r.Context(), job.ID) {
+	for ; err == nil && job.FinishedAt == nil; job, err = s.Jobs.Get(r.Context(), job.ID) {
 		fmt.Fprintf(w, "event: progress\ndata: %s\n\n", job.Checkpoint)
 		_ = http.NewResponseController(w).Flush() // if the client has gone, the context ends
 		select {

@@ -1,5 +1,9 @@
-// Example is a small product built on lastcall's public API: people sign up,
-// and their list can be exported.
+// Example is a webhook service for many tenants, built on lastcall's public API.
+// Your product calls it, with API_TOKEN, to add a tenant's endpoints and to publish
+// events. It delivers each event to each endpoint: signed, in order, and at a pace
+// that neither floods a receiver nor lets one tenant hold up another.
+//
+// Read events.go, then deliver.go.
 package main
 
 import (
@@ -9,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lastcall/lastcall/services/app"
+	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
@@ -18,30 +23,53 @@ import (
 var migrations embed.FS
 
 type settings struct {
-	ExportPage  int           `envconfig:"EXPORT_PAGE" default:"500"`
-	ExportPause time.Duration `envconfig:"EXPORT_PAUSE" default:"100ms"`
-	CensusEvery time.Duration `envconfig:"CENSUS_EVERY" default:"1m"`
+	AllowLoopback bool          `envconfig:"ALLOW_LOOPBACK"` // for a receiver on your own machine
+	NoticeAfter   time.Duration `envconfig:"NOTICE_AFTER" default:"1m"`
+	ExportPage    int           `envconfig:"EXPORT_PAGE" default:"500"`
+	ExportPause   time.Duration `envconfig:"EXPORT_PAUSE" default:"100ms"`
+	CensusEvery   time.Duration `envconfig:"CENSUS_EVERY" default:"1m"`
 }
 
-type product struct {
+type service struct {
 	*app.App
 	settings
+	client *http.Client
+
+	deliveries *jobs.Type[delivery]
+	notices    *jobs.Type[notice]
+	exports    *jobs.Type[struct{}]
 }
 
 func main() { os.Exit(app.Main(setup)) }
 
 func setup(a *app.App) error {
-	p := &product{App: a}
+	s := &service{App: a}
+	if err := a.Settings(&s.settings); err != nil {
+		return err
+	}
 	a.Migrations = migrations
+	s.client = newClient(s.AllowLoopback)
+	a.Resource(app.Closer("sender", s.client.CloseIdleConnections))
 
-	a.Router.HandleFunc("/signup", p.signup).Methods(http.MethodPost)
-	worker.Handle(a.Tasks, "user:welcome", p.welcome)
+	s.deliveries = jobs.Define(a.Jobs, "webhook:deliver", s.deliver,
+		jobs.Queue("webhooks"), jobs.MaxAttempts(8), jobs.Timeout(30*time.Second), jobs.Backoff(backoff))
+	s.deliveries.OnFailure(s.disable)
+	s.notices = jobs.Define(a.Jobs, "tenant:notify", s.notify)
+	s.exports = jobs.Define(a.Jobs, "event:export", s.export)
+	worker.Handle(a.Tasks, "endpoint:ping", s.ping)
 
-	a.Router.Handle("/exports", a.Guard.Protect(http.HandlerFunc(p.startExport))).Methods(http.MethodPost)
-	a.Router.HandleFunc("/exports/{id}/progress", p.streamProgress).Methods(http.MethodGet) // EventSource sends no token
-	worker.Handle(a.Tasks, "user:export", p.export)
-	a.Schedule(scheduler.Entry{Spec: "30 2 * * *", Zone: "Europe/Berlin", Type: "user:export"})
+	a.Schedule(scheduler.Entry{Spec: "30 2 * * *", Zone: "Europe/Berlin", Type: s.exports.Name()})
+	a.Add(supervisor.Child{Name: "census", Service: supervisor.Func(s.census), Restart: supervisor.Restart{Max: 20}})
 
-	a.Add(supervisor.Child{Name: "census", Service: supervisor.Func(p.census), Restart: supervisor.Restart{Max: 20}})
-	return a.Settings(&p.settings)
+	post := func(path string, handle http.HandlerFunc) {
+		a.Router.Handle(path, a.Guard.Protect(handle)).Methods(http.MethodPost)
+	}
+	const tenant = "/tenants/{tenant:[a-z0-9-]{1,64}}"
+	post(tenant+"/events", s.publish)
+	post(tenant+"/endpoints", s.addEndpoint)
+	post(tenant+"/endpoints/{id:[0-9]{1,18}}/pause", s.pauseEndpoint)
+	post(tenant+"/endpoints/{id:[0-9]{1,18}}/ping", s.pingEndpoint)
+	post("/exports", s.startExport)
+	a.Router.HandleFunc("/exports/{id}/progress", s.streamProgress).Methods(http.MethodGet) // EventSource sends no token
+	return nil
 }
