@@ -1,5 +1,5 @@
-// Bench measures the real binary beside stock asynq and River. The contenders
-// of a row take turns, and each figure is a median with its range.
+// Bench measures the real binary beside stock asynq, River and DBOS. The
+// contenders of a row take turns, and each figure is a median with its range.
 package main
 
 import (
@@ -26,6 +26,8 @@ const (
 	ours  contender = "lastcall"
 	stock contender = "asynq"
 	river contender = "River"
+
+	partitioned contender = "DBOS"
 )
 
 // A row is one experiment, which yields a value for each of its measures.

@@ -24,7 +24,7 @@ const (
 
 func (b *bench) reset() {
 	rig.Must(b, b.redis.Client.FlushAll(background).Err())
-	b.postgres.DB.MustExec("DROP SCHEMA public CASCADE; CREATE SCHEMA public; CHECKPOINT")
+	b.postgres.DB.MustExec("DROP SCHEMA IF EXISTS public, dbos CASCADE; CREATE SCHEMA public; CHECKPOINT")
 }
 
 func (b *bench) env() []string {

@@ -13,6 +13,10 @@ const (
 	heldSnapshot contender = "held snapshot"
 	fourWorkers  contender = "four workers"
 	waiting      contender = "100k waiting"
+
+	noKeys         contender = "no keys"
+	millionBlocked contender = "1M blocked"
+	noneBlocked    contender = "none blocked"
 )
 
 var (
@@ -26,6 +30,7 @@ func working(name string, contenders []contender, w workload) row {
 
 func mainRows() []row {
 	jobMeasures := []string{"submitted/s", "backlog/s", "completed/s"}
+	manyMeasures := []string{"alone/s", "in a transaction/s"}
 	return []row{
 		working("tasks: concurrency 50", append(trio, withMetrics), workload{tasks: 60_000}),
 		working("tasks: concurrency 50, Redis 1 ms away", pair, workload{tasks: 40_000, stockTasks: 1500, delay: time.Millisecond}),
@@ -44,6 +49,10 @@ func mainRows() []row {
 		{"jobs: 1 caller", jobMeasures, []contender{ours, river}, jobFlow{callers: 1, jobs: 3000}.run},
 		{"jobs: payload 100 KB", jobMeasures, []contender{ours, river}, jobFlow{payload: 100 << 10, jobs: 1000}.run},
 		{"jobs: a large table", append(jobMeasures, "slowest page ms"), []contender{ours, finished, waiting}, jobFlow{}.run},
+		{"jobs: 100 in a call", manyMeasures, []contender{ours, river}, submittingMany(100)},
+		{"jobs: 10,000 in a call", manyMeasures, []contender{ours, river}, submittingMany(10_000)},
+		{"keys: a limit of 2 on 100 keys", []string{"backlog/s"}, []contender{ours, noKeys, partitioned}, limited(100)},
+		{"keys: a limit of 2 on 100,000 keys", []string{"backlog/s"}, []contender{ours, noKeys}, limited(100_000)},
 		{"command line", []string{"version ms", "enqueue ms", "status ms"}, []contender{ours}, commands},
 	}
 }
@@ -63,6 +72,9 @@ func wideRows() []row {
 		{"jobs: a backlog of 500,000", []string{"jobs/s"}, []contender{ours, heldSnapshot, fourWorkers}, jobBacklog(500_000)},
 		{"jobs: fifty of 16 MB", []string{"peak MB", "limit MB"}, []contender{ours}, largeJobs},
 		{"jobs: ten million rows", []string{"status ms", "slowest page ms"}, []contender{ours}, counting},
+		{"keys: 100,000 keys beside DBOS", []string{"backlog/s"}, []contender{ours, partitioned}, limited(100_000)},
+		{"keys: beside a full key", []string{"plain/s", "keyed/s"}, []contender{millionBlocked, noneBlocked}, besideBlocked},
+		{"keys: behind another tenant's million", []string{"p50 ms", "p99 ms"}, []contender{ours}, behindTenant},
 	}
 	for _, n := range []int{1, 1000} {
 		rows = append(rows, working(fmt.Sprint("concurrency ", n), pair, workload{tasks: 20_000, concurrency: n}))
