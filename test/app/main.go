@@ -108,7 +108,7 @@ func forTheDrill(a *app.App) {
 	})
 
 	worker.Handle(a.Tasks, "count", func(ctx context.Context, id int) error {
-		if err := ledger.Work(ctx, id); err != nil {
+		if err := ledger.WorkAsJob(ctx, id); err != nil {
 			return err
 		}
 		return a.Tx(ctx, func(tx *sqlx.Tx) error {
@@ -120,8 +120,18 @@ func forTheDrill(a *app.App) {
 	})
 	a.Router.HandleFunc("/job", func(w http.ResponseWriter, r *http.Request) {
 		id, _ := strconv.Atoi(r.FormValue("id"))
-		if _, err := a.Jobs.Submit(r.Context(), "count", id); err != nil {
+		if _, err := a.Jobs.Submit(r.Context(), "count", id, optionsFor(ledger.KeysOf(id))...); err != nil {
 			jobs.Fail(w, r, err)
 		}
 	})
+}
+
+func optionsFor(keys ledger.Keys) (options []jobs.Option) {
+	if keys.Limit != "" {
+		options = append(options, jobs.Limit(keys.Limit, ledger.Limit), jobs.Tenant(keys.Tenant))
+	}
+	if keys.Order != "" {
+		options = append(options, jobs.InOrder(keys.Order))
+	}
+	return options
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"sync/atomic"
 
 	"github.com/hibiken/asynq"
 
+	"github.com/lastcall/lastcall/test/drill/ledger"
 	"github.com/lastcall/lastcall/test/rig"
 )
 
@@ -24,7 +26,7 @@ type fleet struct {
 	direct    bool // front is the program itself
 	ports     [2]int
 	processes [4]*rig.Process // the APIs, then the workers
-	lastID    int
+	lastID    atomic.Int64
 
 	lastMishap atomic.Pointer[string] // its name
 }
@@ -56,6 +58,7 @@ func newIdleFleet(s *rig.Scope, program string, hasJobs bool) *fleet {
 		Scope: s, program: program, hasJobs: hasJobs, postgres: rig.NewPostgres(s), redis: rig.NewRedis(s, "--appendonly", "yes"),
 		ledger: rig.WriteFile(s, rig.Dir(s), "ledger", ""), front: rig.Port(), ports: [2]int{rig.Port(), rig.Port()},
 	}
+	rig.Must(s, os.WriteFile(ledger.RunsFile(f.ledger), nil, 0o644))
 	f.postgres.DB.MustExec("CREATE TABLE counter AS SELECT 0 AS n")
 	return f
 }

@@ -32,7 +32,10 @@ type tally struct {
 	sent, answered          int
 	tasks, run, twice, lost int // of those accepted
 	jobs, jobsLost          int
-	rows, counter           int // since the start
+	accepted                []acceptance // of jobs
+	keyed                   int          // of those
+	overLimit, outOfOrder   int          // runs
+	rows, counter           int          // since the start
 	settled                 time.Duration
 	drops                   map[string]int // by what the client got, and after which mishap
 	refused                 int            // of those dropped
@@ -46,9 +49,9 @@ func (t tally) printDrops() {
 }
 
 func (t tally) String() string {
-	jobs := "-\t-\t-"
+	jobs := "-\t-\t-\t-\t-\t-"
 	if t.jobs > 0 {
-		jobs = fmt.Sprintf("%d\t%d\t%d of %d", t.jobs, t.jobsLost, t.counter, t.rows)
+		jobs = fmt.Sprintf("%d\t%d\t%d of %d\t%s", t.jobs, t.jobsLost, t.counter, t.rows, t.keysRow())
 	}
 	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d\t%d\t%s\t%v\t",
 		t.sent, t.answered, t.sent-t.answered, t.tasks, t.run, t.twice, t.lost, jobs, t.settled.Round(time.Second))
@@ -84,6 +87,7 @@ func (f *fleet) run(p phase) (t tally) {
 		rig.Must(f, f.postgres.DB.QueryRow(`SELECT (SELECT n FROM counter), (SELECT count(*) FROM lastcall_jobs),
 			(SELECT count(*) FROM (SELECT unnest($1::text[]) EXCEPT SELECT payload::text FROM lastcall_jobs WHERE status = 'completed') lost)`,
 			pq.Array(jobs)).Scan(&t.counter, &t.rows, &t.jobsLost))
+		f.auditKeys(&t)
 	}
 	return t
 }
@@ -116,6 +120,9 @@ func (f *fleet) load(t *tally, jobsOnly bool, stop <-chan struct{}) (tasks, jobs
 		if status == http.StatusOK {
 			*accepted = append(*accepted, id)
 		}
+		if status == http.StatusOK && accepted == &jobs {
+			t.accepted = append(t.accepted, acceptance{job: id, lastSent: int(f.lastID.Load())})
+		}
 	}
 
 	for next := time.Now(); ; next = next.Add(time.Second / time.Duration(*rate)) {
@@ -125,8 +132,8 @@ func (f *fleet) load(t *tally, jobsOnly bool, stop <-chan struct{}) (tasks, jobs
 			return tasks, jobs
 		case <-time.After(time.Until(next)):
 		}
-		f.lastID++
-		if id := f.lastID; f.hasJobs && id%jobEvery == 0 {
+		id := int(f.lastID.Add(1))
+		if f.hasJobs && id%jobEvery == 0 {
 			slots <- struct{}{}
 			all.Go(func() { send("/job", id, &jobs) })
 		} else if !jobsOnly {

@@ -48,7 +48,8 @@ func main() {
 func drillFleets(s *rig.Scope) (broken []string) {
 	bin := rig.Dir(s)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\t\trequests\tanswered\tdropped\ttasks\trun\ttwice\tlost\tjobs\tlost\tcounter\tsettled in\t")
+	fmt.Fprintln(table, "\t\trequests\tanswered\tdropped\ttasks\trun\ttwice\tlost\tjobs\tlost\tcounter\t"+
+		keysHeading+"\tsettled in\t")
 	for _, name := range []string{"lastcall", "baseline"} {
 		if name == "baseline" && !*baseline {
 			break
@@ -86,7 +87,9 @@ func (f *fleet) phases() []phase {
 	if *only != "" {
 		mishaps = []mishap{f.find(all, *only)}
 	}
-	nothingLost := func(t tally) bool { return t.tasks+t.jobs > 0 && t.lost == 0 && t.jobsLost == 0 && t.counter == t.rows }
+	nothingLost := func(t tally) bool {
+		return t.tasks+t.jobs > 0 && t.lost == 0 && t.jobsLost == 0 && t.counter == t.rows && t.keysHeld()
+	}
 
 	phases := []phase{{
 		name: fmt.Sprint(*restarts, " restarts"),

@@ -39,13 +39,14 @@ func drillReloads(s *rig.Scope) bool {
 	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\trequests\trefused\tdropped\ttasks\ttwice\tlost\tjobs\tlost\tcounter\tmedian wait\tlongest\t")
+	fmt.Fprintln(table, "\trequests\trefused\tdropped\ttasks\ttwice\tlost\tjobs\tlost\tcounter\t"+
+		keysHeading+"\tmedian wait\tlongest\t")
 	fmt.Fprintf(table, "no reload\t%s\n%s\t%s\n", calm.reloadRow(), name, t.reloadRow())
 	rig.Must(s, table.Flush())
 
 	allAccepted := t.sent > 0 && t.tasks+t.jobs == t.sent
 	eachRanOnce := t.lost == 0 && t.twice == 0 && t.jobsLost == 0 && t.counter == t.rows
-	return allAccepted && eachRanOnce && slices.Max(t.waits) <= calm.medianWait()+*extraWait
+	return allAccepted && eachRanOnce && t.keysHeld() && slices.Max(t.waits) <= calm.medianWait()+*extraWait
 }
 
 func newHost(s *rig.Scope) host {
@@ -88,7 +89,7 @@ func (t tally) medianWait() time.Duration {
 // reloadRow counts any answer but a 200 as dropped.
 func (t tally) reloadRow() string {
 	const precision = 100 * time.Microsecond
-	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d of %d\t%v\t%v\t",
+	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d of %d\t%s\t%v\t%v\t",
 		t.sent, t.refused, t.sent-t.tasks-t.jobs-t.refused, t.tasks, t.twice, t.lost, t.jobs, t.jobsLost,
-		t.counter, t.rows, t.medianWait().Round(precision), slices.Max(t.waits).Round(precision))
+		t.counter, t.rows, t.keysRow(), t.medianWait().Round(precision), slices.Max(t.waits).Round(precision))
 }

@@ -42,10 +42,14 @@ func Handle(ctx context.Context, task *asynq.Task) error {
 	if err := Work(ctx, id); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(os.Getenv("LEDGER"), os.O_WRONLY|os.O_APPEND, 0)
+	return appendLine(os.Getenv("LEDGER"), id)
+}
+
+func appendLine(path string, words ...any) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(file, id)
+	_, err = fmt.Fprintln(file, words...)
 	return errors.Join(err, file.Close())
 }
