@@ -21,8 +21,10 @@ type client struct {
 
 func (c client) move() {
 	switch roll := c.dice.IntN(100); {
-	case roll < 35:
+	case roll < 30:
 		c.submit(nil, c.world.terms(c.dice))
+	case roll < 36:
+		c.submit(nil, c.several(c.dice.IntN(4))...)
 	case roll < 50:
 		c.submit(nil, pick(c.dice, c.world.unique...))
 	case roll < 65:
@@ -34,6 +36,21 @@ func (c client) move() {
 	}
 }
 
+// several returns the terms of a few jobs, of which so many are unique.
+func (c client) several(uniques int) (all []terms) {
+	for range 1 + c.dice.IntN(3) {
+		all = append(all, c.world.terms(c.dice))
+	}
+	if c.dice.percent(20) {
+		all = append(all, slices.Repeat(all[:1], 4)...)
+	}
+	for range uniques {
+		all = append(all, pick(c.dice, c.world.unique...))
+	}
+	c.dice.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all
+}
+
 // transact submits a few jobs in a transaction, and returns what commits it or rolls it back.
 // At most one is unique, as two transactions may deadlock over two unique keys.
 func (c client) transact(withUnique bool) (end func()) {
@@ -42,19 +59,20 @@ func (c client) transact(withUnique bool) (end func()) {
 		c.locked(func() { c.doubt(err) })
 		return func() {}
 	}
-	var all []terms
-	for range 1 + c.dice.IntN(4) {
-		all = append(all, c.world.terms(c.dice))
-	}
+	uniques := 0
 	if withUnique {
-		all[c.dice.IntN(len(all))] = pick(c.dice, c.world.unique...)
+		uniques = 1
 	}
+	all := c.several(uniques)
 	var made []*submission
 	commits := c.dice.percent(75)
-	for _, t := range all {
-		s, ok := c.submit(tx, t)
-		made = append(made, s)
-		commits = commits && ok
+	for batch := range slices.Chunk(all, pick(c.dice, 1, 1, len(all))) {
+		more, ok := c.submit(tx, batch...)
+		made = append(made, more...)
+		if !ok {
+			commits = false
+			break
+		}
 	}
 	return func() { c.endTransaction(tx, made, commits) }
 }
@@ -90,34 +108,54 @@ func (l *ledger) noteLocks(made []*submission, locked bool) {
 	}
 }
 
-func (c client) submit(tx *sqlx.Tx, t terms) (s *submission, ok bool) {
-	s, payload, options := c.prepare(t)
-	var stored jobs.Job
-	var err error
-	if tx == nil {
-		stored, err = c.app.Jobs.Submit(context.Background(), t.jobType, payload, options...)
-	} else {
-		stored, err = c.app.Jobs.SubmitTx(context.Background(), tx, t.jobType, payload, options...)
+// submit makes one call, in the transaction if there is one.
+func (c client) submit(tx *sqlx.Tx, all ...terms) (made []*submission, ok bool) {
+	var drafts []jobs.Draft
+	for _, t := range all {
+		s, draft := c.prepare(t)
+		made = append(made, s)
+		drafts = append(drafts, draft)
 	}
+	stored, err := c.store(tx, drafts)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.returned = time.Now()
-	if c.doubt(err) {
-		c.decide(s, doubtful, s.call)
-		return s, false
+	failed := c.doubt(err)
+	for i, s := range made {
+		s.returned = time.Now()
+		s.transaction = made[0].serial
+		if failed {
+			c.decide(s, doubtful, s.call)
+			continue
+		}
+		c.jobOf(s, stored[i].ID)
+		if tx == nil {
+			c.decide(s, committed, s.call)
+		}
 	}
-	c.jobOf(s, stored.ID)
-	if tx == nil {
-		c.decide(s, committed, s.call)
-	} else {
-		c.noteLocks([]*submission{s}, true)
+	if tx != nil {
+		c.noteLocks(made, true)
 	}
-	return s, true
+	return made, !failed
+}
+
+func (c client) store(tx *sqlx.Tx, drafts []jobs.Draft) ([]jobs.Job, error) {
+	ctx, first := context.Background(), drafts[0]
+	switch {
+	case len(drafts) > 1 && tx != nil:
+		return c.app.Jobs.SubmitManyTx(ctx, tx, drafts)
+	case len(drafts) > 1:
+		return c.app.Jobs.SubmitMany(ctx, drafts)
+	case tx != nil:
+		job, err := c.app.Jobs.SubmitTx(ctx, tx, first.Type, first.Payload, first.Options...)
+		return []jobs.Job{job}, err
+	}
+	job, err := c.app.Jobs.Submit(ctx, first.Type, first.Payload, first.Options...)
+	return []jobs.Job{job}, err
 }
 
 // prepare enters a submission that is about to be made.
-func (c client) prepare(t terms) (*submission, wire.Payload, []jobs.Option) {
+func (c client) prepare(t terms) (*submission, jobs.Draft) {
 	s := &submission{terms: t, fate: undecided}
 	s.began = time.Now()
 	options := append(t.options(), jobs.MaxAttempts(pick(c.dice, 1, 2, 25, 25)))
@@ -136,7 +174,8 @@ func (c client) prepare(t terms) (*submission, wire.Payload, []jobs.Option) {
 		s.transaction = s.serial
 		c.submissions = append(c.submissions, s)
 	})
-	return s, wire.Payload{Serial: s.serial, Padding: strings.Repeat("p", s.padding)}, options
+	payload := wire.Payload{Serial: s.serial, Padding: strings.Repeat("p", s.padding)}
+	return s, jobs.Draft{Type: t.jobType, Payload: payload, Options: options}
 }
 
 func (l *ledger) decide(s *submission, f fate, commit call) {
