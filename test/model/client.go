@@ -21,6 +21,8 @@ type client struct {
 
 func (c client) move() {
 	switch roll := c.dice.IntN(100); {
+	case roll < 2:
+		c.submit(nil, c.world.crowd(c.dice)...)
 	case roll < 30:
 		c.submit(nil, c.world.terms(c.dice))
 	case roll < 36:
@@ -167,7 +169,7 @@ func (c client) prepare(t terms) (*submission, jobs.Draft) {
 		options = append(options, jobs.RunAt(s.runAt))
 	}
 	if c.dice.percent(5) {
-		s.padding = pick(c.dice, 20_000, 40_000, 900_000)
+		s.padding = pick(c.dice, 20_000, 40_000, 200_000)
 	}
 	c.locked(func() {
 		s.serial = len(c.submissions)

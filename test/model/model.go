@@ -26,7 +26,7 @@ import (
 const (
 	acts       = 4
 	clients    = 3
-	movesInAct = 45 // of each client
+	movesInAct = 35 // of each client
 	calmSteps  = 5
 )
 

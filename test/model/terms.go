@@ -59,7 +59,7 @@ func newWorld(d dice) world {
 	}
 	for n := range 3 {
 		span := pick(d, 600*time.Millisecond, time.Second)
-		w.rates = append(w.rates, key{name: fmt.Sprint("rate", n), maximum: pick(d, 5, 8), span: span})
+		w.rates = append(w.rates, key{name: fmt.Sprint("rate", n), maximum: pick(d, 4, 6), span: span})
 	}
 	for range 15 {
 		w.common = append(w.common, w.freshTerms(d))
@@ -79,6 +79,21 @@ func (w world) terms(d dice) terms {
 	return w.freshTerms(d)
 }
 
+// crowd returns more jobs than one rate or limit has room for, which nothing else holds back.
+func (w world) crowd(d dice) (all []terms) {
+	k := pick(d, pick(d, w.rates...), pick(d, w.rates...), pick(d, w.limits...))
+	for range k.maximum + 4 {
+		t := terms{queue: pick(d, queues...), jobType: pick(d, types...), tenant: fmt.Sprint("tenant", d.IntN(w.tenants))}
+		if k.span > 0 {
+			t.rates = []key{k}
+		} else {
+			t.limits = []key{k}
+		}
+		all = append(all, t)
+	}
+	return all
+}
+
 func (w world) freshTerms(d dice) terms {
 	t := terms{queue: pick(d, queues...), jobType: pick(d, types...)}
 	if d.percent(50) {
@@ -88,7 +103,7 @@ func (w world) freshTerms(d dice) terms {
 		t.order = fmt.Sprint("order", d.IntN(w.orders))
 	}
 	t.limits = w.some(d, w.limits, pick(d, 0, 0, 1, 1, 2))
-	if d.percent(12) {
+	if d.percent(6) {
 		t.rates = w.some(d, w.rates, pick(d, 1, 1, 2))
 	}
 	return t
