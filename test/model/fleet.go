@@ -45,7 +45,7 @@ func newFleet(p *play, program string, redis rig.Redis, socket string) *fleet {
 }
 
 func (f *fleet) hireAny() *worker {
-	return f.hire(f.most(queues), f.most(types), pick(f.dice, 1, 2, 4, 10, 30, 60))
+	return f.hire(f.most(queues), f.most(types), pick(f.dice, 1, 3, 10, 100, 100, 100))
 }
 
 func (f *fleet) most(names []string) []string {

@@ -27,7 +27,7 @@ const (
 	acts       = 4
 	clients    = 3
 	movesInAct = 35 // of each client
-	calmSteps  = 5
+	calmSteps  = 12
 )
 
 type play struct {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/lastcall/lastcall/infra/wait"
@@ -137,10 +138,13 @@ func (p *play) setMood(m mood) {
 	}
 }
 
-// endOneRun returns once the ledger has the run as ended.
+// endOneRun prefers one that holds a key. It returns once the ledger has the run as ended.
 func (p *play) endOneRun(d dice) {
 	var runs []*run
 	p.locked(func() { runs = p.running() })
+	if d.percent(80) {
+		runs = slices.DeleteFunc(runs, func(r *run) bool { return len(r.job.limits) == 0 && r.job.order == "" })
+	}
 	if len(runs) == 0 {
 		return
 	}

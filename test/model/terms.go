@@ -79,15 +79,19 @@ func (w world) terms(d dice) terms {
 	return w.freshTerms(d)
 }
 
-// crowd returns more jobs than one rate or limit has room for, which nothing else holds back.
+// crowd returns more jobs than one rate or limit has room for. Some have a second
+// key, and so may be unable to use the room that they are offered.
 func (w world) crowd(d dice) (all []terms) {
-	k := pick(d, pick(d, w.rates...), pick(d, w.rates...), pick(d, w.limits...))
+	k := pick(d, pick(d, w.rates...), pick(d, w.limits...))
 	for range k.maximum + 4 {
 		t := terms{queue: pick(d, queues...), jobType: pick(d, types...), tenant: fmt.Sprint("tenant", d.IntN(w.tenants))}
 		if k.span > 0 {
 			t.rates = []key{k}
 		} else {
 			t.limits = []key{k}
+		}
+		if other := pick(d, w.limits...); other.name != k.name && d.percent(40) {
+			t.limits = append(t.limits, other)
 		}
 		all = append(all, t)
 	}
