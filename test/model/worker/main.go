@@ -5,12 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"time"
 
-	"github.com/hibiken/asynq"
 	"github.com/jmoiron/sqlx"
 
 	"github.com/lastcall/lastcall/services/app"
@@ -55,13 +53,13 @@ func (p *puppet) handle(ctx context.Context, payload wire.Payload) error {
 	case wire.CompleteInTx:
 		_ = p.app.Tx(ctx, func(tx *sqlx.Tx) error { return jobs.Complete(ctx, tx, nil) }) // else the return does it
 	case wire.Retry:
-		return failure //RETRY
+		return jobs.RetryAfter(failure, verdict.Delay)
 	case wire.Snooze:
-		return jobs.Yield(ctx, 1) //SNOOZE
+		return jobs.Snooze(verdict.Delay)
 	case wire.Yield:
 		return jobs.Yield(ctx, 1)
 	case wire.Fail:
-		return fmt.Errorf("%w: %w", failure, asynq.SkipRetry)
+		return jobs.GiveUp(failure)
 	}
 	return nil
 }
