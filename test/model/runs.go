@@ -110,7 +110,7 @@ func (l *ledger) setLength(r *run, d dice) {
 }
 
 func (l *ledger) verdict(d dice) wire.Verdict {
-	delay := pick(d, 0, d.upTo(50*time.Millisecond), d.upTo(400*time.Millisecond))
+	delay := pick(d, time.Millisecond, d.upTo(50*time.Millisecond), d.upTo(400*time.Millisecond))
 	if d.percent(15) {
 		delay = never
 	}
