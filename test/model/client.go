@@ -21,7 +21,7 @@ type client struct {
 
 func (c client) move() {
 	switch roll := c.dice.IntN(100); {
-	case roll < 3:
+	case roll < 4:
 		c.submit(nil, c.world.crowd(c.dice)...)
 	case roll < 30:
 		c.submit(nil, c.world.terms(c.dice))

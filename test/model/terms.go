@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lastcall/lastcall/services/jobs"
@@ -79,21 +80,24 @@ func (w world) terms(d dice) terms {
 	return w.freshTerms(d)
 }
 
-// crowd returns more jobs than one rate or limit has room for. Some have a second
-// key, and so may be unable to use the room that they are offered.
+// crowd returns more jobs than one rate or limit has room for. Some have a second key, and so
+// may be unable to use the room that they are offered. A limit is the crowd's own, so that no
+// later job makes up for a wake-up that was lost.
 func (w world) crowd(d dice) (all []terms) {
-	k := pick(d, pick(d, w.rates...), pick(d, w.limits...))
-	for range k.maximum + 4 {
-		t := terms{queue: pick(d, queues...), jobType: pick(d, types...), tenant: fmt.Sprint("tenant", d.IntN(w.tenants))}
-		if k.span > 0 {
-			t.rates = []key{k}
-		} else {
-			t.limits = []key{k}
+	t := terms{limits: []key{{name: fmt.Sprint("crowd", d.Uint32()), maximum: 1}}}
+	if d.percent(35) {
+		t = terms{rates: []key{pick(d, w.rates...)}}
+	}
+	spread := d.percent(30) // over queues and types
+	for n := range 9 {
+		if n == 0 || spread {
+			t.queue = pick(d, queues...)
+			t.jobType = pick(d, types...)
 		}
-		if other := pick(d, w.limits...); other.name != k.name && d.percent(40) {
-			t.limits = append(t.limits, other)
-		}
-		all = append(all, t)
+		member := t
+		member.tenant = fmt.Sprint("tenant", d.IntN(w.tenants))
+		member.limits = slices.Concat(t.limits, w.some(d, w.limits, d.IntN(2)))
+		all = append(all, member)
 	}
 	return all
 }
