@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net"
 	"slices"
 	"strconv"
@@ -49,6 +50,7 @@ type Config struct {
 
 	WorkerConcurrency int           `envconfig:"WORKER_CONCURRENCY"`
 	WorkerQueues      Queues        `envconfig:"WORKER_QUEUES"`
+	WorkerQueueLimits QueueLimits   `envconfig:"WORKER_QUEUE_LIMITS"`
 	JobRetention      time.Duration `envconfig:"JOB_RETENTION"`
 	PingSchedule      string        `envconfig:"PING_SCHEDULE"`
 
@@ -115,20 +117,37 @@ func (q Queues) String() string {
 }
 
 // Decode reads "critical:6,default:3,low". A weight left out is 1.
-func (q *Queues) Decode(list string) error {
-	*q = Queues{}
+func (q *Queues) Decode(list string) (err error) {
+	*q, err = decodeQueues(list, 1, 1000)
+	return err
+}
+
+// QueueLimits maps a queue's name to the most slots that it may take in one worker.
+type QueueLimits map[string]int
+
+func (q QueueLimits) String() string { return Queues(q).String() }
+
+// Decode reads "video:2,mail:5". No limit may be left out.
+func (q *QueueLimits) Decode(list string) (err error) {
+	*q, err = decodeQueues(list, 0, math.MaxInt)
+	return err
+}
+
+// decodeQueues reads distinct names, each with a number from 1 to most.
+func decodeQueues(list string, ifLeftOut, most int) (map[string]int, error) {
+	numbers := map[string]int{}
 	for _, item := range tidy(strings.Split(list, ",")) {
-		name, weight := item, 1
+		name, number := item, ifLeftOut
 		if i := strings.LastIndex(item, ":"); i >= 0 {
 			name = strings.TrimSpace(item[:i])
-			weight, _ = strconv.Atoi(strings.TrimSpace(item[i+1:]))
+			number, _ = strconv.Atoi(strings.TrimSpace(item[i+1:]))
 		}
-		if name == "" || weight < 1 || weight > 1000 || (*q)[name] != 0 {
-			return fmt.Errorf("bad queue %q", item)
+		if name == "" || number < 1 || number > most || numbers[name] != 0 {
+			return numbers, fmt.Errorf("bad queue %q", item)
 		}
-		(*q)[name] = weight
+		numbers[name] = number
 	}
-	return nil
+	return numbers, nil
 }
 
 // tidy trims the items of a list and drops the empty ones.

@@ -43,6 +43,7 @@ func TestInferredSettings(t *testing.T) {
 		{"", "PORT=5000 APP_PORT=tcp://10.0.0.1:80", "APP_PORT=5000"},
 		{"", "API_SHUTDOWN_TIMEOUT= WORKER_QUEUES=", "API_SHUTDOWN_TIMEOUT=10s WORKER_QUEUES=critical:6,default:3,low:1"},
 		{`SERVICES=" Worker , API,"` + "\nWORKER_QUEUES=b, a : 2", "", "SERVICES=worker,api WORKER_QUEUES=a:2,b:1"},
+		{"WORKER_QUEUES=a:b:1,Mail\nWORKER_QUEUE_LIMITS= a:b : 2 , Mail:05,", "", "WORKER_QUEUE_LIMITS=Mail:5,a:b:2"},
 		{"APP_PORT=1\nWORKER_CONCURRENCY=2", "APP_PORT=3 WORKER_CONCURRENCY=", "APP_PORT=3 WORKER_CONCURRENCY=2"},
 		{"\uFEFFapp_port=1\r\n\r\nexport LOG_LEVEL=DEBUG\r\n", "", "APP_PORT=1 LOG_LEVEL=DEBUG"},
 		{"API_TOKEN= # set me\nDATA_DIR=a#b # c # d\nREDIS_CA_FILE='x # $Y' # z", "", "API_TOKEN= DATA_DIR=a#b"},

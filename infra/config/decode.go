@@ -74,6 +74,8 @@ func expected(value reflect.Value) string {
 		return "debug, info, warn or error"
 	case Queues:
 		return "distinct queues with weights from 1 to 1000, such as critical:6,default:3"
+	case QueueLimits:
+		return "distinct queues, each with a limit of at least 1, such as video:2,mail:5"
 	case bool:
 		return "true or false"
 	case uint16:

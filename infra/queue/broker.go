@@ -52,6 +52,7 @@ type lane struct {
 	name, prefix string
 	weight       int
 	state        laneState
+	room         int           // for tasks, in the exchange that is being planned
 	emptied      chan struct{} // for its watcher
 }
 
@@ -223,5 +224,5 @@ func (b *Broker) letGo(c *claim) {
 	if c.suspect {
 		b.share.EndIsolation()
 	}
-	b.share.Release()
+	b.share.Release(c.Queue)
 }

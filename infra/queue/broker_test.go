@@ -20,7 +20,7 @@ import (
 func serve(t *testing.T, rdb *redis.Client, handle asynq.HandlerFunc) {
 	t.Helper()
 	queues, own := map[string]int{"default": 1}, redis.NewClient(&redis.Options{Network: "unix", Addr: rdb.Options().Addr})
-	broker := queue.NewBroker(own, "live", queues, 2, slots.NewPool(2).NewSource(), slog.New(slog.DiscardHandler))
+	broker := queue.NewBroker(own, "live", queues, 2, slots.NewPool(2, nil).NewSource(), slog.New(slog.DiscardHandler))
 	server := asynq.NewServerFromRedisClient(broker, asynq.Config{
 		Concurrency: 2, Queues: queues, LogLevel: asynq.FatalLevel,
 	})
@@ -132,7 +132,7 @@ func TestLeasesAreExtendedOnAFullRedis(t *testing.T) {
 	ctx, leases := t.Context(), "asynq:{default}:lease"
 	rdb.ZAdd(ctx, leases, redis.Z{Member: "running", Score: 1})
 	rdb.ConfigSet(ctx, "maxmemory", "1")
-	broker := queue.NewBroker(rdb, "live", map[string]int{"default": 1}, 1, slots.NewPool(1).NewSource(), slog.New(slog.DiscardHandler))
+	broker := queue.NewBroker(rdb, "live", map[string]int{"default": 1}, 1, slots.NewPool(1, nil).NewSource(), slog.New(slog.DiscardHandler))
 	err := broker.ZAddXX(ctx, leases, redis.Z{Member: "gone", Score: 2e9}, redis.Z{Member: "running", Score: 2e9}).Err()
 	got := rdb.ZRangeWithScores(ctx, leases, 0, -1).Val()
 	if err != nil || len(got) != 1 || got[0].Score != 2e9 {

@@ -78,30 +78,40 @@ func (b *Broker) plan() (exchange, bool) {
 
 // allot draws a queue for each slot that it can reserve, by weight, as asynq does.
 func (b *Broker) allot() map[*lane]int {
-	total := 0
+	total, room := 0, 0
 	for _, l := range b.lanes {
-		if l.state == more {
+		l.room = b.share.Room(l.name, l.state == more)
+		if l.room > 0 {
 			total += l.weight
+			room += l.room
 		}
 	}
-	free := b.share.Reserve(total, maxExchange)
+	free := b.share.Reserve(total, min(room, maxExchange))
 	if free == 0 {
 		return nil
 	}
 	wanted := map[*lane]int{}
 	for range free {
-		draw := rand.N(total)
-		for _, l := range b.lanes {
-			if l.state != more {
-				continue
-			}
-			if draw -= l.weight; draw < 0 {
-				wanted[l]++
-				break
-			}
+		l := b.draw(total)
+		wanted[l]++
+		l.room--
+		if l.room == 0 {
+			total -= l.weight
 		}
 	}
 	return wanted
+}
+
+// draw picks among the lanes that have room, whose weights add up to total.
+func (b *Broker) draw(total int) (drawn *lane) {
+	left := rand.N(total)
+	for _, l := range b.lanes {
+		if l.room > 0 && left >= 0 {
+			drawn = l
+			left -= l.weight
+		}
+	}
+	return drawn
 }
 
 // send makes the round trip. All that it tells Redis is safe to repeat, and
@@ -256,14 +266,14 @@ func (b *Broker) receive(fetched []*claim) {
 	for i, c := range fetched {
 		twin := b.held[c.ID] != nil // asynq would stop extending the lease of the other, in whatever queue
 		switch {
-		case i >= slotsKept:
+		case i >= slotsKept || !b.share.Admit(c.Queue):
 			b.putBack(c, 0, 0, "")
 		case b.stopped:
 			b.putBack(c, 0, 0, "")
-			b.share.Release()
+			b.share.Release(c.Queue)
 		case twin || c.suspect && !b.share.Isolate():
 			b.putBack(c, time.Second, 0, "")
-			b.share.Release()
+			b.share.Release(c.Queue)
 		default:
 			b.held[c.ID] = c
 			b.ready <- c // it has room for every slot

@@ -4,14 +4,14 @@
 // slot for each piece that it gets. While several sources have work, each free
 // slot goes to the one that holds the fewest for its weight. So long work from
 // one cannot crowd out short work from another.
+//
+// A piece from a queue with a limit also needs one of that queue's places, which
+// are shared in the same way.
 package slots
 
 import (
-	"math/rand/v2"
 	"sync"
 	"time"
-
-	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // minPatience is how long a reservation holds at least. After that its source's
@@ -20,25 +20,33 @@ const minPatience = 250 * time.Millisecond
 
 // A Pool is the slots of one worker.
 type Pool struct {
-	mu        sync.Mutex
-	free      int
-	sources   []*Source
+	size   int
+	limits map[string]*supply // the places of each queue that has a limit
+
+	mu        sync.Mutex // it guards every supply and stake
+	slots     supply
 	isolating bool
 }
 
-// NewPool returns a pool with so many free slots.
-func NewPool(size int) *Pool { return &Pool{free: size} }
+// NewPool returns a pool with so many free slots. limits has the most that a queue may take.
+func NewPool(size int, limits map[string]int) *Pool {
+	p := &Pool{size: size, slots: supply{free: size}, limits: map[string]*supply{}}
+	for queue, limit := range limits {
+		if limit < size {
+			p.limits[queue] = &supply{free: limit}
+		}
+	}
+	return p
+}
 
 // A Source is one taker of slots. One goroutine calls Reserve and Keep, in turn.
 type Source struct {
 	// Wake has a value when it is worth calling Reserve again.
 	Wake chan struct{}
 
-	pool     *Pool
-	weight   int // of its queues that have work
-	granted  int // set aside for its next Reserve
-	reserved int
-	held     int
+	pool   *Pool
+	slots  *stake
+	places map[string]*stake // by queue
 
 	since        time.Time // of the reservation
 	patience     time.Duration
@@ -53,7 +61,11 @@ func (p *Pool) NewSource() *Source {
 	s.lapse.Stop()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.sources = append(p.sources, s)
+	s.slots = p.slots.newStake(s.Wake)
+	s.places = map[string]*stake{}
+	for queue, places := range p.limits {
+		s.places[queue] = places.newStake(s.Wake)
+	}
 	return s
 }
 
@@ -63,53 +75,18 @@ func (s *Source) Sibling() *Source { return s.pool.NewSource() }
 // Reserve returns how many pieces of work to ask for, up to most. weight is the
 // sum of the weights of the source's queues that may have some.
 func (s *Source) Reserve(weight, most int) int {
-	if weight == 0 {
-		s.Withdraw()
-		return 0
-	}
-	p := s.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s.weight = weight
-	for p.free > 0 && s.granted < most {
-		next := p.neediest()
-		next.granted++
-		p.free--
-		if next != s {
-			wait.Wake(next.Wake)
-		}
-	}
-	s.reserved = min(s.granted, most)
-	s.granted -= s.reserved
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.slots.want(weight, most)
+	s.slots.reserved = s.slots.granted
+	s.slots.granted = 0
 	s.since = time.Now()
 	if s.since.After(s.patientUntil) {
 		s.patience = minPatience
 	}
 	s.lapse.Reset(s.patience)
-	return s.reserved
+	return s.slots.reserved
 }
-
-// neediest returns the source with work that has the fewest slots for its weight.
-// A tie is drawn by weight, which is all the sharing that one slot allows.
-func (p *Pool) neediest() *Source {
-	var best *Source
-	for _, s := range p.sources {
-		if s.weight == 0 {
-			continue
-		}
-		if best == nil {
-			best = s
-			continue
-		}
-		lead := s.inUse()*best.weight - best.inUse()*s.weight
-		if lead < 0 || lead == 0 && rand.N(s.weight+best.weight) < s.weight {
-			best = s
-		}
-	}
-	return best
-}
-
-func (s *Source) inUse() int { return s.held + s.reserved + s.granted }
 
 // Keep ends a reservation that brought so many pieces of work, and returns how
 // many have a slot. That is all of them, unless the reservation had lapsed.
@@ -122,47 +99,77 @@ func (s *Source) Keep(pieces int) int {
 		s.patience = max(minPatience, 2*time.Since(s.since))
 		s.patientUntil = time.Now().Add(2 * time.Second)
 	}
-	available := s.reserved + p.free
+	available := s.slots.reserved + p.slots.free
 	kept := min(pieces, available)
-	unused := s.reserved > kept
-	p.free = available - kept
-	s.reserved = 0
-	s.held += kept
+	unused := s.slots.reserved > kept
+	p.slots.free = available - kept
+	s.slots.reserved = 0
+	s.slots.held += kept
 	if unused {
-		p.wakeAll()
+		p.slots.wakeAll()
 	}
 	return kept
 }
 
 // Withdraw says that the source wants nothing for now.
 func (s *Source) Withdraw() {
-	p := s.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s.weight = 0
-	if unused := s.granted + s.reserved; unused > 0 {
-		p.free += unused
-		s.granted = 0
-		s.reserved = 0
-		p.wakeAll()
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.slots.withdraw()
+	for _, places := range s.places {
+		places.withdraw()
 	}
 }
 
-// Release frees the slot of one piece of work.
-func (s *Source) Release() {
-	p := s.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	s.held--
-	p.free++
-	p.wakeAll()
+// Room returns the most pieces to ask of a queue, and sets its places aside. Call it for
+// each queue before Reserve. If one with work has no room, Wake tells when that changes.
+func (s *Source) Room(queue string, hasWork bool) int {
+	places := s.places[queue]
+	switch {
+	case places == nil && hasWork:
+		return s.pool.size
+	case places == nil:
+		return 0
+	}
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	if hasWork {
+		places.want(1, s.pool.size)
+	} else {
+		places.withdraw()
+	}
+	return places.granted
 }
 
-func (p *Pool) wakeAll() {
-	for _, s := range p.sources {
-		if s.weight > 0 {
-			wait.Wake(s.Wake)
-		}
+// Admit gives a piece that has a slot its place in its queue. If the reservation had
+// lapsed there may be none: it then frees the slot, and reports false.
+func (s *Source) Admit(queue string) bool {
+	places := s.places[queue]
+	if places == nil {
+		return true
+	}
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	switch {
+	case places.granted > 0:
+		places.granted--
+	case places.supply.free > 0:
+		places.supply.free--
+	default:
+		s.slots.release()
+		return false
+	}
+	places.held++
+	return true
+}
+
+// Release frees the slot and the place of a piece that was admitted.
+func (s *Source) Release(queue string) {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.slots.release()
+	if places := s.places[queue]; places != nil {
+		places.release()
 	}
 }
 

@@ -13,14 +13,14 @@ import (
 func take(s *slots.Source, weight int) int { return s.Keep(s.Reserve(weight, 1000)) }
 
 func TestSourcesWithWorkHoldSlotsByWeight(t *testing.T) {
-	pool := slots.NewPool(12)
+	pool := slots.NewPool(12, nil)
 	long, short := pool.NewSource(), pool.NewSource()
 	if got := take(long, 1); got != 12 {
 		t.Fatal("alone it got", got)
 	}
 	held := take(short, 3)
 	for range 12 { // the long work ends piece by piece, and has more waiting
-		long.Release()
+		long.Release("")
 		take(long, 1)
 		held += take(short, 3)
 	}
@@ -30,14 +30,14 @@ func TestSourcesWithWorkHoldSlotsByWeight(t *testing.T) {
 }
 
 func TestOneSlotIsSharedByWeight(t *testing.T) {
-	pool := slots.NewPool(1)
+	pool := slots.NewPool(1, nil)
 	sources, weights := []*slots.Source{pool.NewSource(), pool.NewSource()}, []int{1, 3}
 	var runs [2]int
 	for turn := 0; runs[0]+runs[1] < 4000; turn++ {
 		i := turn % 2
 		if take(sources[i], weights[i]) == 1 {
 			runs[i]++
-			sources[i].Release()
+			sources[i].Release("")
 		}
 	}
 	if runs[0] < 800 || runs[0] > 1200 { // seven standard deviations
@@ -47,7 +47,7 @@ func TestOneSlotIsSharedByWeight(t *testing.T) {
 
 func TestASourceWhoseServerHangsLosesItsReservation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pool := slots.NewPool(4)
+		pool := slots.NewPool(4, nil)
 		hung, healthy := pool.NewSource(), pool.NewSource()
 		hung.Reserve(1, 1000)
 		began := time.Now()
@@ -66,7 +66,7 @@ func TestNoSlotIsEverLostOrLentTwice(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const size = 7
 		random := rand.New(rand.NewPCG(1, 2))
-		pool := slots.NewPool(size)
+		pool := slots.NewPool(size, nil)
 		sources := []*slots.Source{pool.NewSource(), pool.NewSource()}
 		var held, reserved [2]int
 		var asking [2]bool
@@ -76,7 +76,7 @@ func TestNoSlotIsEverLostOrLentTwice(t *testing.T) {
 			case action == 0:
 				time.Sleep(time.Second)
 			case action < 5 && held[i] > 0:
-				sources[i].Release()
+				sources[i].Release("")
 				held[i]--
 			case asking[i]:
 				held[i] += sources[i].Keep(random.IntN(reserved[i] + 1))

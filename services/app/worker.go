@@ -19,6 +19,7 @@ func (p parts) worker() children {
 	}
 	w := &executor.Executor{
 		Handlers: &p.handlers, Queues: cfg.WorkerQueues, Concurrency: cfg.WorkerConcurrency, Log: p.Log,
+		QueueLimits: cfg.WorkerQueueLimits,
 		Sources: []executor.Source{
 			&jobsource.Source{Store: (*jobstore.Store)(p.Jobs), Queue: p.Queue, Instance: p.instance},
 			&tasksource.Source{Redis: p.redis, Instance: p.instance},

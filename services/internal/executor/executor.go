@@ -52,6 +52,7 @@ type Executor struct {
 	Handlers    *Handlers
 	Sources     []Source
 	Queues      config.Queues
+	QueueLimits config.QueueLimits
 	Concurrency int
 	Log         *slog.Logger
 
@@ -83,7 +84,7 @@ func (e *Executor) IsDraining() bool {
 
 // Run implements [supervisor.Service].
 func (e *Executor) Run(ctx context.Context, ready func()) error {
-	e.Log.Info("worker starting", "concurrency", e.Concurrency, "queues", e.Queues.String())
+	e.logStart()
 	e.chain = e.Handlers.chain()
 	e.draining = make(chan struct{})
 	e.stuck.fail = func(err error) { supervisor.Fail(ctx, err) }
@@ -92,7 +93,7 @@ func (e *Executor) Run(ctx context.Context, ready func()) error {
 	defer stopWatching()
 	go e.watchdog(watching)
 
-	pool := slots.NewPool(e.Concurrency)
+	pool := slots.NewPool(e.Concurrency, e.QueueLimits)
 	for i, source := range e.Sources {
 		if err := source.Start(ctx, e, pool.NewSource()); err != nil {
 			return errors.Join(err, e.drain(supervisor.Work(ctx), e.Sources[:i]))
@@ -101,6 +102,14 @@ func (e *Executor) Run(ctx context.Context, ready func()) error {
 	ready()
 	<-ctx.Done()
 	return e.drain(supervisor.Work(ctx), e.Sources)
+}
+
+func (e *Executor) logStart() {
+	log := e.Log.With("concurrency", e.Concurrency, "queues", e.Queues.String())
+	if len(e.QueueLimits) > 0 {
+		log = log.With("queue_limits", e.QueueLimits.String())
+	}
+	log.Info("worker starting")
 }
 
 func (e *Executor) drain(work context.Context, sources []Source) error {

@@ -26,7 +26,7 @@ func (s endless) Start(_ context.Context, e *executor.Executor, share *slots.Sou
 				ctx, cancel := context.WithCancelCause(context.Background())
 				go e.Execute(ctx, executor.Work{
 					Task: asynq.NewTask("t", nil), Timeout: time.Second,
-					Cancel: cancel, End: func(executor.Result) {}, Release: share.Release,
+					Cancel: cancel, End: func(executor.Result) {}, Release: func() { share.Release("") },
 				})
 			}
 			select {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcall/lastcall/infra/slots"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 )
 
@@ -34,8 +35,9 @@ type queueLanes struct {
 	// Each slot goes to the queue whose turn is the soonest, and puts its next
 	// turn off by the inverse of its weight. One that was idle comes first.
 	turn     float64
-	active   bool
-	allotted int // slots, in the trade under way
+	active   bool // it may have work
+	room     int  // for jobs, under its limit
+	allotted int  // slots, in the trade under way
 }
 
 type lane struct {
@@ -81,9 +83,9 @@ func (all *lanes) forgetIdle() {
 	}
 }
 
-// review makes the lanes ready whose time comes by horizon. It returns the total
-// weight of the queues that may have work, and when a lane becomes ready next.
-func (all *lanes) review(horizon time.Time, paused map[string]bool) (weight int, next time.Time) {
+// review makes the lanes ready whose time comes by horizon. It returns when a lane
+// becomes ready next.
+func (all *lanes) review(horizon time.Time, paused map[string]bool) (next time.Time) {
 	for _, q := range all.queues {
 		active := false
 		for _, l := range q.lanes {
@@ -104,21 +106,24 @@ func (all *lanes) review(horizon time.Time, paused map[string]bool) (weight int,
 			}
 		}
 		q.active = active
-		if active {
-			weight += q.weight
-		}
 	}
-	return weight, next
+	return next
 }
 
-// allot shares slots among the queues that review found active. They come in the
-// order of their turns, as the first may use up the room for large jobs.
-func (all *lanes) allot(slots int) []jobstore.Want {
-	var order []*queueLanes
+// allot reserves slots, and shares them among the queues that review found active. They
+// come in the order of their turns, as the first may use up the room for large jobs.
+func (all *lanes) allot(share *slots.Source) []jobstore.Want {
+	weight, room := 0, 0
 	for _, q := range all.queues {
 		q.allotted = 0
+		q.room = share.Room(q.name, q.active)
+		if q.room > 0 {
+			weight += q.weight
+			room += q.room
+		}
 	}
-	for range slots {
+	var order []*queueLanes
+	for range share.Reserve(weight, min(room, maxJobs)) {
 		q := all.takeTurn()
 		if q.allotted == 0 {
 			order = append(order, q)
@@ -150,7 +155,7 @@ func (all *lanes) refund(claims []*jobstore.Claim) {
 func (all *lanes) soonest() *queueLanes {
 	var soonest *queueLanes
 	for _, q := range all.queues {
-		if q.active && (soonest == nil || q.turn < soonest.turn) {
+		if q.active && q.allotted < q.room && (soonest == nil || q.turn < soonest.turn) {
 			soonest = q
 		}
 	}
@@ -161,7 +166,7 @@ func (all *lanes) takeTurn() *queueLanes {
 	soonest := all.soonest()
 	elapsed := soonest.turn
 	for _, q := range all.queues {
-		q.turn -= elapsed
+		q.turn = max(q.turn-elapsed, 0) // one at its limit saves up no turns
 	}
 	soonest.turn = 1 / float64(soonest.weight)
 	return soonest

@@ -34,11 +34,11 @@ func (t *trader) startAll(claims []*jobstore.Claim) (started []jobstore.Ref) {
 	mayStart := !t.stopped && time.Since(t.vouchedAt) < claimsHold
 	for i, c := range claims {
 		switch {
-		case i >= slotsKept:
+		case i >= slotsKept || !t.share.Admit(c.Queue):
 			t.giveBack(c.Ref)
 		case !mayStart || paused[c.Queue] || c.Suspect && !t.share.Isolate():
 			t.giveBack(c.Ref)
-			t.share.Release()
+			t.share.Release(c.Queue)
 		default:
 			t.start(c)
 			started = append(started, c.Ref)
@@ -99,7 +99,7 @@ func (t *trader) release(c *jobstore.Claim) {
 	if c.Suspect {
 		t.share.EndIsolation()
 	}
-	t.share.Release()
+	t.share.Release(c.Queue)
 }
 
 func (t *trader) outcomeOf(c *jobstore.Claim, result executor.Result) jobstore.Outcome {

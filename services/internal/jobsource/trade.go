@@ -95,8 +95,8 @@ func (t *trader) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 	if len(ended) > 0 { // a look that is nearly due costs no round trip of its own
 		horizon = horizon.Add(firstLook)
 	}
-	weight, next := t.lanes.review(horizon, t.pauses.known())
-	offer.Wants = t.lanes.allot(t.share.Reserve(weight, maxJobs))
+	next := t.lanes.review(horizon, t.pauses.known())
+	offer.Wants = t.lanes.allot(t.share)
 	offer.Room = maxBytes
 	offer.TakeSuspect = t.share.MayIsolate()
 	if next.IsZero() {
