@@ -21,18 +21,24 @@ func TestManyJobsWhoseRepliesAreLostAreStoredOnce(t *testing.T) {
 		count = jobs.Define(a.Jobs, "count", func(context.Context, int) error { return nil })
 		return nil
 	})
-	drafts := []jobs.Draft{count.Draft(1), count.Draft(2)}
 
-	cut := proxy.CutReply("lastcall_submit", "")
-	if _, err := a.Jobs.SubmitMany(t.Context(), drafts); err == nil {
+	cut := proxy.CutReply("lastcall_submit", "SELECT 1")
+	_, err := a.Jobs.SubmitMany(t.Context(), []jobs.Draft{count.Draft(1), count.Draft(2)})
+	rig.Must(t, err)
+	<-cut
+	equal(t, "jobs after a lost reply to a lone statement", s.count("lastcall_jobs"), 2)
+
+	inTx := []jobs.Draft{count.Draft(3), count.Draft(4, jobs.Unique("k"))}
+	cut = proxy.CutReply("lastcall_submit", "")
+	if _, err := a.Jobs.SubmitMany(t.Context(), inTx); err == nil {
 		t.Error("a call that was cut before its commit succeeded")
 	}
 	<-cut
-	equal(t, "jobs after a lost reply to the insert", s.count("lastcall_jobs"), 0)
+	equal(t, "jobs after a lost reply in a transaction", s.count("lastcall_jobs"), 2)
 
 	cut = proxy.CutReply("COMMIT", "COMMIT")
-	_, err := a.Jobs.SubmitMany(t.Context(), drafts)
+	_, err = a.Jobs.SubmitMany(t.Context(), inTx)
 	rig.Must(t, err)
 	<-cut
-	equal(t, "jobs after a lost reply to the commit", s.count("lastcall_jobs"), 2)
+	equal(t, "jobs after a lost reply to the commit", s.count("lastcall_jobs"), 4)
 }

@@ -25,34 +25,29 @@ func (t *Type[P]) Draft(payload P, opts ...Option) Draft {
 // are committed. Keys and orders act as if the jobs were submitted one by one. An error
 // about one job names its index.
 //
-// It is a transaction on a connection of the app's DB. The whole has no time limit but ctx.
+// It may take a connection of the app's DB. The whole has no time limit but ctx.
 func (c *Client) SubmitMany(ctx context.Context, drafts []Draft) ([]Job, error) {
-	return c.submitMany(ctx, drafts, func(subs []*submission) error { return c.store().SubmitMany(ctx, subs) })
+	return c.submitMany(ctx, drafts, func(b *jobstore.Bulk) error { return c.store().SubmitMany(ctx, b) })
 }
 
 // SubmitManyTx is [Client.SubmitMany] in the caller's transaction. The jobs run if and
 // only if it returns no error and that commits.
 func (c *Client) SubmitManyTx(ctx context.Context, tx *sqlx.Tx, drafts []Draft) ([]Job, error) {
-	return c.submitMany(ctx, drafts, func(subs []*submission) error { return c.store().SubmitManyTx(ctx, tx, subs) })
+	return c.submitMany(ctx, drafts, func(b *jobstore.Bulk) error { return c.store().SubmitManyTx(ctx, tx, b) })
 }
 
-func (c *Client) submitMany(ctx context.Context, drafts []Draft, store func([]*submission) error) ([]Job, error) {
-	subs := make([]*submission, len(drafts))
-	for i, draft := range drafts {
+func (c *Client) submitMany(ctx context.Context, drafts []Draft, store func(*jobstore.Bulk) error) ([]Job, error) {
+	bulk := jobstore.NewBulk(len(drafts), func(i int) (*submission, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		sub, err := jobstore.Prepare(ctx, c.store(), draft.Type, draft.Payload, draft.Options)
-		if err != nil {
-			return nil, jobstore.AtIndex(i, err)
-		}
-		subs[i] = sub
-	}
-	if err := store(subs); err != nil {
+		return jobstore.Prepare(ctx, c.store(), drafts[i].Type, drafts[i].Payload, drafts[i].Options)
+	})
+	if err := store(bulk); err != nil {
 		return nil, err
 	}
-	stored := make([]Job, len(subs))
-	for i, sub := range subs {
+	stored := make([]Job, len(drafts))
+	for i, sub := range bulk.Submissions {
 		stored[i] = Job(sub.Job)
 	}
 	return stored, nil

@@ -20,7 +20,7 @@ import (
 )
 
 // severalStatements is more jobs than one statement carries.
-const severalStatements = 2100
+const severalStatements = 1100
 
 func draft(payload string, opts ...jobs.Option) jobs.Draft {
 	return jobs.Draft{Type: "t", Payload: payload, Options: opts}
@@ -172,8 +172,9 @@ func TestAnOrderAmongManyIsTheSlicesAcrossStatements(t *testing.T) {
 	eachWay(t, func(t *testing.T, a *apptest.App, submit submitMany) {
 		var want, got []string
 		inOrder := func(int) []jobs.Option { return []jobs.Option{jobs.InOrder("k")} }
-		for _, opts := range []func(int) []jobs.Option{inOrder, mixedKeys} {
-			stored, err := submit(numbered(severalStatements, opts))
+		plain := numbered(severalStatements, inOrder)
+		for _, drafts := range [][]jobs.Draft{plain, append(plain, numbered(severalStatements, mixedKeys)...)} {
+			stored, err := submit(drafts)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -212,7 +213,7 @@ func TestCallsWithTheSameKeysInAnotherOrderDoNotDeadlock(t *testing.T) {
 
 		// Both calls stop at a key in the middle, with those before it in hand.
 		gate := a.DB.MustBegin()
-		if _, err := a.Jobs.SubmitManyTx(t.Context(), gate, forward[1500:1501]); err != nil {
+		if _, err := a.Jobs.SubmitManyTx(t.Context(), gate, forward[550:551]); err != nil {
 			t.Fatal(err)
 		}
 		var calls sync.WaitGroup

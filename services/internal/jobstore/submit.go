@@ -126,17 +126,25 @@ func (s *Store) insertAll(ctx context.Context, subs []*Submission) error {
 			announce = append(announce, int64(i))
 		}
 	}
-	var now time.Time
-	err := s.pool.Own.QueryRowContext(ctx, submitSQL, rows.args(announce)...).Scan(&now)
-	if wasStoredAlready(err) {
-		now = time.Now()
-	} else if err != nil {
+	now, err := rows.insert(ctx, s.pool.Own, announce)
+	if err != nil {
 		return err
 	}
 	for _, sub := range subs {
 		sub.stamp(now)
 	}
 	return nil
+}
+
+// insert stores rows that cannot conflict, announces those at the given positions,
+// and returns their time of creation.
+func (r *newRows) insert(ctx context.Context, db sqlx.QueryerContext, announce pq.Int64Array) (time.Time, error) {
+	var now time.Time
+	err := db.QueryRowxContext(ctx, submitSQL, r.args(announce)...).Scan(&now)
+	if wasStoredAlready(err) {
+		return time.Now(), nil
+	}
+	return now, err
 }
 
 // wasStoredAlready recognises an insert that the pool sent again after a lost reply.

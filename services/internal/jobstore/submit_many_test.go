@@ -9,6 +9,10 @@ import (
 	"time"
 )
 
+func bulkOf(subs []*Submission) *Bulk {
+	return NewBulk(len(subs), func(i int) (*Submission, error) { return subs[i], nil })
+}
+
 func TestAStatementIsBoundedInJobsAndBytes(t *testing.T) {
 	for size, want := range map[int]int{10: statementJobs, statementBytes / 4: 4, 4 * statementBytes: 1} {
 		sub := &Submission{Job: Job{Payload: make([]byte, size)}}
@@ -70,7 +74,7 @@ func TestEveryLaneOfManyIsAnnouncedFromItsEarliestJob(t *testing.T) {
 			unheard[sub.lane()] = true
 		}
 	}
-	if err := s.SubmitMany(ctx, subs); err != nil {
+	if err := s.SubmitMany(ctx, bulkOf(subs)); err != nil {
 		t.Fatal(err)
 	}
 	for len(unheard) > 0 {
@@ -90,7 +94,7 @@ func TestManyAreNotStoredIfPostgresRefusesALaterStatement(t *testing.T) {
 	s.pool.DB.MustExec(`ALTER TABLE lastcall_jobs ADD CHECK (payload::text <> '"refused"')`)
 	subs := prepare(t, s, strings.Repeat("x", statementBytes), "refused")
 	tx := s.pool.DB.MustBegin()
-	inTx, alone := s.SubmitManyTx(t.Context(), tx, subs), s.SubmitMany(t.Context(), subs)
+	inTx, alone := s.SubmitManyTx(t.Context(), tx, bulkOf(subs)), s.SubmitMany(t.Context(), bulkOf(subs))
 	if err := tx.Commit(); err != nil || !errors.Is(inTx, ErrInvalid) || !errors.Is(alone, ErrInvalid) {
 		t.Error(err, inTx, alone)
 	}

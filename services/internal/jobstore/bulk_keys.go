@@ -44,7 +44,7 @@ func (e entry) key() string { return cmp.Or(e.IdempotencyKey, e.Unique) }
 
 // mergeRepeats sorts entries by key, and leaves for each key the job that
 // submitting them one by one would leave.
-func (b *bulk) mergeRepeats(entries []entry) ([]entry, error) {
+func (b *Bulk) mergeRepeats(entries []entry) ([]entry, error) {
 	slices.SortFunc(entries, func(x, y entry) int { return cmp.Or(strings.Compare(x.key(), y.key()), x.index-y.index) })
 	merged := entries[:0]
 	for _, e := range entries {
@@ -54,7 +54,7 @@ func (b *bulk) mergeRepeats(entries []entry) ([]entry, error) {
 		}
 		first := merged[len(merged)-1].Submission
 		if err := (keyHolder{first.Job, first.fingerprint}).conflictWith(e.Submission); err != nil {
-			return nil, AtIndex(e.index, err)
+			return nil, atIndex(e.index, err)
 		}
 		if e.Unique != "" {
 			first.Payload = e.Payload
@@ -68,13 +68,13 @@ func (b *bulk) mergeRepeats(entries []entry) ([]entry, error) {
 }
 
 // insertWithKeys takes entries that all have the same kind of key.
-func (b *bulk) insertWithKeys(ctx context.Context, tx *sqlx.Tx, entries []entry) error {
+func (b *Bulk) insertWithKeys(ctx context.Context, db sqlx.QueryerContext, entries []entry) error {
 	for len(entries) > 0 {
-		taken, err := b.insertNew(ctx, tx, entries)
+		taken, err := b.insertNew(ctx, db, entries)
 		if err != nil || len(taken) == 0 {
 			return err
 		}
-		entries, err = adoptHolders(ctx, tx, taken)
+		entries, err = adoptHolders(ctx, db, taken)
 		if err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func (b *bulk) insertWithKeys(ctx context.Context, tx *sqlx.Tx, entries []entry)
 
 // insertNew returns the entries whose keys were taken. Those with unique keys have
 // replaced their holders' payloads and times.
-func (b *bulk) insertNew(ctx context.Context, tx *sqlx.Tx, entries []entry) (taken []entry, err error) {
+func (b *Bulk) insertNew(ctx context.Context, db sqlx.QueryerContext, entries []entry) (taken []entry, err error) {
 	query := submitIdempotentSQL
 	if entries[0].Unique != "" {
 		query = submitUniqueSQL
@@ -92,7 +92,7 @@ func (b *bulk) insertNew(ctx context.Context, tx *sqlx.Tx, entries []entry) (tak
 	var now time.Time
 	var written pq.StringArray
 	args := rowsOf(entries).args(keysOf(entries))
-	if err := tx.QueryRowContext(ctx, query, args...).Scan(&now, &written); err != nil {
+	if err := db.QueryRowxContext(ctx, query, args...).Scan(&now, &written); err != nil {
 		return nil, err
 	}
 	slices.Sort(written)
@@ -121,10 +121,10 @@ func keysOf(entries []entry) (idempotencyKeys, fingerprints, uniqueKeys pq.Strin
 
 // adoptHolders gives each entry the job that has its key. It returns those whose
 // job was pruned this instant.
-func adoptHolders(ctx context.Context, tx *sqlx.Tx, entries []entry) (left []entry, err error) {
+func adoptHolders(ctx context.Context, db sqlx.QueryerContext, entries []entry) (left []entry, err error) {
 	idempotencyKeys, _, uniqueKeys := keysOf(entries)
 	var holders []keyHolder
-	if err := tx.SelectContext(ctx, &holders, getByKeysSQL, idempotencyKeys, uniqueKeys); err != nil {
+	if err := sqlx.SelectContext(ctx, db, &holders, getByKeysSQL, idempotencyKeys, uniqueKeys); err != nil {
 		return nil, err
 	}
 	byKey := make(map[string]*keyHolder, len(holders))
@@ -138,7 +138,7 @@ func adoptHolders(ctx context.Context, tx *sqlx.Tx, entries []entry) (left []ent
 			continue
 		}
 		if err := holder.conflictWith(e.Submission); err != nil {
-			return nil, AtIndex(e.index, err)
+			return nil, atIndex(e.index, err)
 		}
 		e.Job = holder.Job
 	}
