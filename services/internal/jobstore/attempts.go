@@ -69,8 +69,8 @@ func describe(failure error) string {
 	}
 	text := failure.Error()
 	parts := pq.StringArray{fit(text, maxLastError), outcome, fit(text, maxError), fit(stack, maxError)}
-	array, _ := parts.Value() // it never fails, and is a string
-	return array.(string)
+	array, _ := parts.Value() // it never fails
+	return fmt.Sprint(array)
 }
 
 // fit makes text storable in so many bytes, and ends it with a mark if it had to be cut.
