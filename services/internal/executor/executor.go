@@ -88,6 +88,7 @@ func (e *Executor) Run(ctx context.Context, ready func()) error {
 	e.chain = e.Handlers.chain()
 	e.draining = make(chan struct{})
 	e.stuck.fail = func(err error) { supervisor.Fail(ctx, err) }
+	e.stuck.jams = newJams(e.Concurrency, e.QueueLimits)
 	e.watched = map[*run]struct{}{}
 	watching, stopWatching := context.WithCancel(context.Background())
 	defer stopWatching()

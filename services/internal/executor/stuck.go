@@ -16,8 +16,8 @@ const (
 	overrun    = 5 * time.Second
 	watchEvery = 250 * time.Millisecond
 
-	// jammedFor is how long stuck handlers may hold every slot. The worker then
-	// fails, as only a new process is rid of them.
+	// jammedFor is how long stuck handlers may hold every slot, or all that a queue
+	// may take. The worker then fails, as only a new process is rid of them.
 	jammedFor = time.Minute
 )
 
@@ -30,11 +30,51 @@ type stuckHandlers struct {
 	mu      sync.Mutex
 	spared  int
 	holding int
-	jam     *time.Timer
+	jams    map[string]*jam // by queue; that of "" is for the whole worker
 
 	dumpMu   sync.Mutex
 	dumpedAt time.Time
 	stacks   map[string]string // by the number of their run
+}
+
+// A jam counts the slots that stuck handlers hold, of so many.
+type jam struct {
+	what       string
+	held, size int
+	timer      *time.Timer
+}
+
+func newJams(concurrency int, queueLimits map[string]int) map[string]*jam {
+	jams := map[string]*jam{"": {what: "every slot", size: concurrency}}
+	for queue, limit := range queueLimits {
+		jams[queue] = &jam{what: fmt.Sprintf("every slot of the queue %q", queue), size: limit}
+	}
+	return jams
+}
+
+func (j *jam) hold(fail func(error)) {
+	j.held++
+	if j.held == j.size {
+		j.timer = time.AfterFunc(jammedFor, func() {
+			fail(fmt.Errorf("handlers that ignore their contexts have held %s for %v", j.what, jammedFor))
+		})
+	}
+}
+
+func (j *jam) letGo() {
+	j.held--
+	if j.timer != nil {
+		j.timer.Stop()
+	}
+}
+
+// jams are those that the run's slot counts in.
+func (r *run) jams() []*jam {
+	all := r.executor.stuck.jams
+	if ofQueue := all[r.Queue]; ofQueue != nil && r.Queue != "" {
+		return []*jam{all[""], ofQueue}
+	}
+	return []*jam{all[""]}
 }
 
 // Stuck is the number of handlers that still run, though they were left behind.
@@ -95,11 +135,9 @@ func (r *run) leaveBehind() {
 		s.spared++
 	} else {
 		s.holding++
-	}
-	if !spared && s.holding == e.Concurrency {
-		s.jam = time.AfterFunc(jammedFor, func() {
-			s.fail(fmt.Errorf("handlers that ignore their contexts have held every slot for %v", jammedFor))
-		})
+		for _, j := range r.jams() {
+			j.hold(s.fail)
+		}
 	}
 	s.mu.Unlock()
 
@@ -126,8 +164,8 @@ func (r *run) returnLate() {
 		return
 	}
 	s.holding--
-	if s.jam != nil {
-		s.jam.Stop()
+	for _, j := range r.jams() {
+		j.letGo()
 	}
 	r.Release()
 }

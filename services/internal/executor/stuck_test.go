@@ -22,11 +22,12 @@ type endless struct{ stop chan struct{} }
 func (s endless) Start(_ context.Context, e *executor.Executor, share *slots.Source) error {
 	go func() {
 		for {
-			for range share.Keep(share.Reserve(1, 100)) {
+			for range share.Keep(share.Reserve(1, share.Room("q", true))) {
+				share.Admit("q")
 				ctx, cancel := context.WithCancelCause(context.Background())
 				go e.Execute(ctx, executor.Work{
-					Task: asynq.NewTask("t", nil), Timeout: time.Second,
-					Cancel: cancel, End: func(executor.Result) {}, Release: func() { share.Release("") },
+					Info: executor.Info{Queue: "q"}, Task: asynq.NewTask("t", nil), Timeout: time.Second,
+					Cancel: cancel, End: func(executor.Result) {}, Release: func() { share.Release("q") },
 				})
 			}
 			select {
@@ -47,6 +48,14 @@ func (s endless) Stop() <-chan struct{} {
 func (endless) Close(context.Context) error { return nil }
 
 func TestAWorkerThatStuckHandlersHaveJammedFails(t *testing.T) {
+	testJam(t, nil, "held every slot for", 6, 72*time.Second) // two rounds of six seconds, and the minute
+}
+
+func TestSoDoesOneWithAJammedQueue(t *testing.T) {
+	testJam(t, map[string]int{"q": 1}, `held every slot of the queue "q"`, 4, 84*time.Second) // four rounds
+}
+
+func testJam(t *testing.T, limits map[string]int, cause string, stuck int, after time.Duration) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})
 		defer close(release)
@@ -56,17 +65,17 @@ func TestAWorkerThatStuckHandlersHaveJammedFails(t *testing.T) {
 			return nil
 		})})
 		worker := &executor.Executor{
-			Handlers: &handlers, Concurrency: 3, Log: slog.New(slog.DiscardHandler),
+			Handlers: &handlers, Concurrency: 3, QueueLimits: limits, Log: slog.New(slog.DiscardHandler),
 			Sources: []executor.Source{endless{make(chan struct{})}},
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		began := time.Now()
 		report := supervisor.Runner{Signals: make(chan os.Signal)}.Run(ctx, supervisor.Child{Name: "worker", Service: worker})
-		if report.Err == nil || !strings.Contains(report.Err.Error(), "held every slot") || worker.Stuck() != 6 {
+		if report.Err == nil || !strings.Contains(report.Err.Error(), cause) || worker.Stuck() != stuck {
 			t.Errorf("%v, with %d stuck", report.Err, worker.Stuck())
 		}
-		if took := time.Since(began); took < 72*time.Second || took > 73*time.Second { // two rounds of six, and the minute
+		if took := time.Since(began); took < after || took > after+2*time.Second {
 			t.Error("it failed after", took)
 		}
 	})

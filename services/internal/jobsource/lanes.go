@@ -112,7 +112,7 @@ func (all *lanes) review(horizon time.Time, paused map[string]bool) (next time.T
 
 // allot reserves slots, and shares them among the queues that review found active. They
 // come in the order of their turns, as the first may use up the room for large jobs.
-func (all *lanes) allot(share *slots.Source) []jobstore.Want {
+func (all *lanes) allot(share *slots.Source, most int) []jobstore.Want {
 	weight, room := 0, 0
 	for _, q := range all.queues {
 		q.allotted = 0
@@ -123,7 +123,7 @@ func (all *lanes) allot(share *slots.Source) []jobstore.Want {
 		}
 	}
 	var order []*queueLanes
-	for range share.Reserve(weight, min(room, maxJobs)) {
+	for range share.Reserve(weight, min(room, most)) {
 		q := all.takeTurn()
 		if q.allotted == 0 {
 			order = append(order, q)

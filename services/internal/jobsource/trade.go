@@ -17,6 +17,10 @@ import (
 const (
 	maxJobs  = 1000
 	maxBytes = 4 << 20
+
+	// maxKeyedJobs keeps an answer within the buffers of a socket, so that a worker
+	// which freezes does not keep the lock on the keys.
+	maxKeyedJobs = 250
 )
 
 const (
@@ -96,7 +100,11 @@ func (t *trader) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 		horizon = horizon.Add(firstLook)
 	}
 	next := t.lanes.review(horizon, t.pauses.known())
-	offer.Wants = t.lanes.allot(t.share)
+	most := maxJobs
+	if t.keyed {
+		most = maxKeyedJobs
+	}
+	offer.Wants = t.lanes.allot(t.share, most)
 	offer.Room = maxBytes
 	offer.TakeSuspect = t.share.MayIsolate()
 	if next.IsZero() {
