@@ -232,6 +232,20 @@ func TestAPausedQueueKeepsNoKeyFromAnother(t *testing.T) {
 	}
 }
 
+func TestAKeyIsForgottenIfTheJobThatItWokeIsGone(t *testing.T) {
+	c := newCounter()
+	a := apptest.StartOn(t, servers(t), c.setup())
+	first := submit(t, a, "hold", jobs.Limit("k", 1))
+	c.await(t, 1)
+	second := submit(t, a, "second", jobs.Limit("k", 1), jobs.Queue("low"))
+	apptest.Eventually(t, "it waits", func() bool { return count(t, a, "lastcall_waits") == 1 })
+	// With no trigger, as if it went just after the wake.
+	a.DB.MustExec("SET LOCAL session_replication_role = replica; DELETE FROM lastcall_jobs WHERE id = '" + second + "'")
+	close(c.letGo)
+	await(t, a, first, jobs.Completed)
+	awaitNothingLeft(t, a)
+}
+
 func TestALargeKeyedPayloadArrivesWhole(t *testing.T) {
 	c := newCounter()
 	a := apptest.StartOn(t, servers(t), c.setup())
