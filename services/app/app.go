@@ -144,7 +144,7 @@ func (a *App) open() error {
 	a.DB, a.Redis = a.postgres.DB, a.redis.App.Client
 	a.Queue = queue.NewClient(a.redis.Own.Client)
 	a.Queue.CheckPayloads(a.handlers.CheckTask)
-	store := jobstore.New(a.postgres, a.handlers.Check)
+	store := jobstore.New(a.postgres, &a.handlers)
 	a.Jobs = (*jobs.Client)(store)
 	a.backlog = &backlog.Reader{Queue: a.Queue, Jobs: store}
 	return nil

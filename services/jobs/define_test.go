@@ -153,3 +153,12 @@ func TestARepeatMatchesItsKeyAfterTheDefaultsChange(t *testing.T) {
 		t.Error(status, answer)
 	}
 }
+
+func TestARepeatMatchesItsKeyAfterItsOptionsBecomeDefaults(t *testing.T) {
+	old := apptest.StartOn(t, only(servers(t), "api"), succeeding)
+	first := submit(t, old, "p", jobs.Queue("low"), jobs.IdempotencyKey("k"))
+	next := apptest.StartOn(t, old.Config, defining(doNothing, jobs.Queue("low")))
+	if repeat := submit(t, next, "p", jobs.IdempotencyKey("k")); repeat != first {
+		t.Error(first, repeat)
+	}
+}

@@ -14,8 +14,10 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
 	"github.com/lastcall/lastcall/services/jobs"
+	"github.com/lastcall/lastcall/services/worker"
 )
 
 // A workKind is a way to have the type "t" run.
@@ -141,15 +143,22 @@ func TestTheWaitBeforeARetry(t *testing.T) {
 		"panic":           {returning(busy), func(int) time.Duration { panic("oops") }, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			for _, kind := range []workKind{asJob} {
-				a := apptest.Start(t, defining(c.handler, jobs.Backoff(c.backoff)))
+			forJobsAndTasks(t, func(t *testing.T, kind workKind) {
+				a := apptest.StartOn(t, servers(t), defining(c.handler, jobs.Backoff(c.backoff)))
 				kind.start(t, a, 25)
 				kind.wantDueIn(t, a, c.want)
 				awaitLine(t, a, "final=false")
-			}
+			})
 		})
 	}
+	t.Run("worker.Handle", func(t *testing.T) {
+		a := apptest.StartOn(t, servers(t), func(a *app.App) error {
+			worker.Handle(a.Tasks, "t", returning(busy), worker.Backoff(hours))
+			return nil
+		})
+		asTask.start(t, a, 2)
+		asTask.wantDueIn(t, a, time.Hour)
+	})
 	t.Run("timeout", func(t *testing.T) {
 		a := apptest.StartOn(t, servers(t), defining(outlast, jobs.Backoff(hours), jobs.Timeout(time.Millisecond)))
 		submit(t, a, "")

@@ -19,16 +19,6 @@ import (
 // ErrUnknownType means that no handler is registered for a type.
 var ErrUnknownType = errors.New("unknown task type")
 
-// An UnknownTypeError is [ErrUnknownType], with the type and where it was looked for.
-type UnknownTypeError struct {
-	Type     string
-	Handlers *Handlers
-}
-
-func (e *UnknownTypeError) Error() string { return fmt.Sprintf("%v %q", ErrUnknownType, e.Type) }
-
-func (e *UnknownTypeError) Unwrap() error { return ErrUnknownType }
-
 // Handlers is what a program has registered. Package worker shows it as Tasks.
 type Handlers struct {
 	byType     map[string]Handler
@@ -45,12 +35,7 @@ type Handler struct {
 	Backoff func(attempt int) time.Duration // nil is the default
 	Check   func([]byte) error              // nil takes any payload
 	payload reflect.Type                    // nil unless it is [Typed]
-
-	Defaults any // of its jobs, which only package jobstore reads
 }
-
-// Defaults returns those of a type's handler, if it has any.
-func (h *Handlers) Defaults(taskType string) any { return h.byType[taskType].Defaults }
 
 // Types lists the types that have a handler of their own.
 func (h *Handlers) Types() iter.Seq[string] { return maps.Keys(h.byType) }
@@ -124,7 +109,7 @@ func (h *Handlers) chain() asynq.Handler {
 		if handler, ok := h.find(task.Type()); ok {
 			return handler.ProcessTask(ctx, task)
 		}
-		return &UnknownTypeError{task.Type(), h} // middleware changed it
+		return fmt.Errorf("%w %q", ErrUnknownType, task.Type()) // middleware changed it
 	})
 	for _, wrap := range slices.Backward(h.middleware) {
 		chain = wrap(chain)

@@ -48,7 +48,7 @@ func decode(payload []byte, into any, strict bool) error {
 func (h *Handlers) Check(taskType string, payload []byte) error {
 	handler, ok := h.find(taskType)
 	if !ok {
-		return &UnknownTypeError{taskType, h}
+		return fmt.Errorf("%w %q", ErrUnknownType, taskType)
 	}
 	if handler.Check == nil {
 		return nil

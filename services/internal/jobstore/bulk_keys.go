@@ -32,7 +32,7 @@ type keyHolder struct {
 // conflictWith returns an error unless the holder can stand for the submission.
 func (h keyHolder) conflictWith(sub *Submission) error {
 	switch {
-	case sub.IdempotencyKey != "" && h.Fingerprint != sub.fingerprint:
+	case sub.IdempotencyKey != "" && !sub.repeats(h.Fingerprint):
 		return fmt.Errorf("%w: the idempotency key was used for a different job", ErrConflict)
 	case h.Type != sub.Type:
 		return fmt.Errorf("%w: a job of type %q waits with this unique key", ErrConflict, h.Type)

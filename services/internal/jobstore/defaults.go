@@ -2,7 +2,6 @@ package jobstore
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -33,10 +32,10 @@ func Define[Option ~func(*Submission)](store *Store, handler executor.Handler, o
 	handler.Backoff = defaults.Backoff
 	defaults.Backoff = nil
 	if mistake := cmp.Or(defaults.mistakeAsDefaults(), defaults.mistake(), defaults.mistakeInTerms()); mistake != "" {
-		store.handlers().Refuse(fmt.Errorf("job type %q: %s", handler.Name, mistake))
+		store.handlers.Refuse(fmt.Errorf("job type %q: %s", handler.Name, mistake))
 	}
-	handler.Defaults = defaults
-	store.handlers().Add(handler)
+	store.defaults[handler.Name] = defaults
+	store.handlers.Add(handler)
 }
 
 func (s *Submission) mistakeAsDefaults() string {
@@ -47,7 +46,7 @@ func (s *Submission) mistakeAsDefaults() string {
 }
 
 func (s *Store) defaultsOf(jobType string) *Submission {
-	if defaults, ok := s.handlers().Defaults(jobType).(*Submission); ok {
+	if defaults, ok := s.defaults[jobType]; ok {
 		return defaults
 	}
 	return &standard
@@ -55,18 +54,10 @@ func (s *Store) defaultsOf(jobType string) *Submission {
 
 // DefaultQueues lists the queues that types name in their defaults.
 func (s *Store) DefaultQueues() (names []string) {
-	for jobType := range s.handlers().Types() {
-		if queue := s.defaultsOf(jobType).Queue; queue != standard.Queue {
-			names = append(names, queue)
+	for _, defaults := range s.defaults {
+		if defaults.Queue != standard.Queue {
+			names = append(names, defaults.Queue)
 		}
 	}
 	return names
-}
-
-// handlers are those behind the store's check. None has the empty type.
-func (s *Store) handlers() *executor.Handlers {
-	if unknown, ok := errors.AsType[*executor.UnknownTypeError](s.check("", nil)); ok {
-		return unknown.Handlers
-	}
-	return &executor.Handlers{}
 }

@@ -36,7 +36,7 @@ func (s *Store) OnFailure(jobType string, hook Hook) {
 		return s.runHook(ctx, payload.Job, hook)
 	})
 	handler.Check = func([]byte) error { return errors.New("only the failure of a job submits its hook") }
-	s.handlers().Add(handler)
+	s.handlers.Add(handler)
 	s.hooked = append(s.hooked, jobType)
 }
 
@@ -65,6 +65,6 @@ func (s *Store) runHook(ctx context.Context, failedID string, hook Hook) error {
 
 // unhooked lists the types that have a handler and no hook.
 func (s *Store) unhooked() []string {
-	types := slices.Collect(s.handlers().Types())
+	types := slices.Collect(s.handlers.Types())
 	return slices.DeleteFunc(types, func(jobType string) bool { return slices.Contains(s.hooked, jobType) })
 }

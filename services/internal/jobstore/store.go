@@ -27,6 +27,7 @@ import (
 	"github.com/lastcall/lastcall/infra/batch"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/wait"
+	"github.com/lastcall/lastcall/services/internal/executor"
 )
 
 // A Status is where a job stands.
@@ -80,7 +81,8 @@ const queryTimeout = 3 * time.Second
 type Store struct {
 	inHand    atomic.Int64
 	pool      *postgres.Pool
-	check     func(jobType string, payload []byte) error
+	handlers  *executor.Handlers
+	defaults  map[string]*Submission // by type
 	inserts   batch.Batcher[*Submission]
 	announcer announcer
 	hooked    []string // the types that have a hook for failures
@@ -90,9 +92,10 @@ type Store struct {
 	lookups, scans *semaphore.Weighted
 }
 
-// New returns a store that takes the jobs that pass check.
-func New(pool *postgres.Pool, check func(jobType string, payload []byte) error) *Store {
-	s := &Store{pool: pool, check: check, lookups: semaphore.NewWeighted(3), scans: semaphore.NewWeighted(2)}
+// New returns a store that takes the jobs that fit these handlers.
+func New(pool *postgres.Pool, handlers *executor.Handlers) *Store {
+	s := &Store{pool: pool, handlers: handlers, lookups: semaphore.NewWeighted(3), scans: semaphore.NewWeighted(2)}
+	s.defaults = map[string]*Submission{}
 	s.inserts = batch.Batcher[*Submission]{
 		Flush: s.flush,
 		Size:  func(sub *Submission) int { return len(sub.Payload) },

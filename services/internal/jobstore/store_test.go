@@ -10,6 +10,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/postgres"
+	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/migrate"
 )
 
@@ -31,7 +32,9 @@ func open(t *testing.T) *Store {
 	if err = errors.Join(err, migrator.Up(t.Context())); err != nil {
 		t.Fatal(err)
 	}
-	return New(pool, func(string, []byte) error { return nil })
+	handlers := &executor.Handlers{}
+	handlers.Add(executor.Handler{Name: "t"})
+	return New(pool, handlers)
 }
 
 func prepare(t *testing.T, s *Store, payloads ...string) (subs []*Submission) {

@@ -50,7 +50,7 @@ func Prepare[Option ~func(*Submission)](
 	if err != nil {
 		return nil, fmt.Errorf("%w: the payload %w", ErrInvalid, err)
 	}
-	if err := store.check(jobType, s.Payload); err != nil {
+	if err := store.handlers.Check(jobType, s.Payload); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	if mistake := cmp.Or(s.mistake(), s.mistakeInTerms()); mistake != "" {
@@ -115,6 +115,12 @@ func (s *Submission) digest() string {
 	}
 	text, _ := json.Marshal(parts)
 	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+// repeats reports whether the job with this fingerprint was asked for as s is. Options
+// that were given with that one may since have become the type's defaults.
+func (s *Submission) repeats(fingerprint string) bool {
+	return fingerprint == s.fingerprint || fingerprint == s.digest()
 }
 
 // runAt is NULL for now.

@@ -46,7 +46,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 		Queues:          e.Queues,
 		StrictPriority:  true, // the broker picks by weight, and this spares asynq a shuffle for each task
 		BaseContext:     func() context.Context { return taskContext(base) },
-		RetryDelayFunc:  func(retried int, _ error, _ *asynq.Task) time.Duration { return executor.Backoff(retried) },
+		RetryDelayFunc:  s.retryDelay,
 		ShutdownTimeout: 50 * time.Millisecond, // the waiting is over before Shutdown is called
 		Logger:          newAsynqLog(brokering, e.Log),
 		LogLevel:        asynq.WarnLevel,
@@ -62,6 +62,10 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	}
 	s.loops.Go(func() { s.broker.Run(brokering) })
 	return nil
+}
+
+func (s *Source) retryDelay(retried int, err error, task *asynq.Task) time.Duration {
+	return s.executor.RetryDelay(task.Type(), retried+1, err)
 }
 
 // Stop implements [executor.Source].
