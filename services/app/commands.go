@@ -187,9 +187,6 @@ func (c *command) enqueue() error {
 	if len(payload) > 0 && !json.Valid(payload) {
 		return mistakef("the payload is not valid JSON")
 	}
-	if queues := c.cfg.WorkerQueues; *name != "default" && queues[*name] == 0 {
-		return mistakef("unknown queue %q; the queues are %v", *name, queues.Names())
-	}
 	if err := devservers.Find(&c.cfg); err != nil {
 		return err
 	}
@@ -198,6 +195,9 @@ func (c *command) enqueue() error {
 		return err
 	}
 	defer a.Close()
+	if queues := a.Config.WorkerQueues; *name != "default" && queues[*name] == 0 {
+		return mistakef("unknown queue %q; the queues are %v", *name, queues.Names())
+	}
 	if err := a.handlers.Check(taskType, payload); err != nil {
 		return mistake{err}
 	}
