@@ -62,6 +62,7 @@ func TestBadRequestsNameTheCause(t *testing.T) {
 		`{"type":"echo","timeout":"soon"}`:           "not a duration",
 		`{"type":"echo","timeout":"-1s"}`:            "timeout must",
 		`{"type":"echo","run_at":"tomorrow"}`:        "run_at",
+		`{"type":"echo","tenant":7}`:                 `field \"tenant\" cannot`,
 		`{"type":"echo","priority":1}`:               "unknown field",
 	} {
 		if status, answer := a.Do("POST /jobs", body); status != 400 || !strings.Contains(answer, want) {

@@ -4,7 +4,6 @@ package jobhttp
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -37,16 +36,7 @@ func Routes(router *mux.Router, c *jobs.Client, guard api.Guard, queues config.Q
 }
 
 func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues config.Queues) {
-	var body struct {
-		Type        string          `json:"type"`
-		Payload     json.RawMessage `json:"payload"`
-		Queue       string          `json:"queue"`
-		RunAt       string          `json:"run_at"`
-		MaxAttempts *int            `json:"max_attempts"`
-		Timeout     *api.Duration   `json:"timeout"`
-		Key         string          `json:"idempotency_key"`
-		terms
-	}
+	var body submission
 	if !api.Decode(w, r, &body) {
 		return
 	}
@@ -74,7 +64,7 @@ func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues 
 	}
 
 	opts := []jobs.Option{jobs.Queue(body.Queue), jobs.RunAt(runAt), jobs.IdempotencyKey(cmp.Or(header, body.Key))}
-	opts = append(opts, body.options()...)
+	opts = append(opts, body.terms()...)
 	if body.MaxAttempts != nil {
 		opts = append(opts, jobs.MaxAttempts(*body.MaxAttempts))
 	}

@@ -1,7 +1,9 @@
 package jobsource
 
 import (
+	"cmp"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -139,6 +141,19 @@ func (all *lanes) allot(share *slots.Source, most int) []jobstore.Want {
 		}
 	}
 	return wants
+}
+
+// drawOrder orders the queues of wants by lot, each with the odds of its weight. Of queues
+// that wait for one key the first gets it, so no queue may always be last.
+func (all *lanes) drawOrder(wants []jobstore.Want) {
+	if len(wants) < 2 {
+		return
+	}
+	lots := map[string]float64{}
+	for _, want := range wants {
+		lots[want.Queue] = rand.ExpFloat64() / float64(all.byName[want.Queue].weight)
+	}
+	slices.SortStableFunc(wants, func(a, b jobstore.Want) int { return cmp.Compare(lots[a.Queue], lots[b.Queue]) })
 }
 
 // refund gives each queue back the turns of the last allotment that brought no job.

@@ -105,6 +105,9 @@ func (t *trader) plan() (ended []*run, offer jobstore.Offer, nextLook time.Durat
 		most = maxKeyedJobs
 	}
 	offer.Wants = t.lanes.allot(t.share, most)
+	if t.keyed {
+		t.lanes.drawOrder(offer.Wants)
+	}
 	offer.Room = maxBytes
 	offer.TakeSuspect = t.share.MayIsolate()
 	if next.IsZero() {

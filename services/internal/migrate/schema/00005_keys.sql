@@ -107,12 +107,16 @@ BEGIN
 END $$;
 -- +goose StatementEnd
 
+CREATE FUNCTION lastcall_lane_name(queue text, type text) RETURNS text LANGUAGE sql IMMUTABLE
+    AS $$ SELECT length(queue)::text || ':' || queue || type $$;
+
 -- lastcall_wake gives turns to as many lines as these keys have room for. It does so
 -- for each queue, type and maximum, since any of those may be unable to use the room.
--- Tenants are woken in rotation. It reports whether it woke any line.
+-- Tenants are woken in rotation. It returns the lanes of the lines that it woke, or NULL.
 -- +goose StatementBegin
-CREATE FUNCTION lastcall_wake(open_keys text[]) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION lastcall_wake(open_keys text[]) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
+    woken_lanes text[];
     woken_keys text[];
     first_tenants text[];
 BEGIN
@@ -146,7 +150,9 @@ BEGIN
     ), turned AS (
         INSERT INTO lastcall_turns SELECT line, job, run_at, queue, type, tenant, maximum, key FROM woken
     )
-    SELECT array_agg(key), array_agg(nullif(tenant, last_tenant)) INTO woken_keys, first_tenants
+    SELECT array_agg(key), array_agg(nullif(tenant, last_tenant)),
+        (SELECT array_agg(lastcall_lane_name(queue, type)) FROM woken)
+    INTO woken_keys, first_tenants, woken_lanes
     FROM (SELECT DISTINCT ON (key) * FROM chosen ORDER BY key, tenant <= last_tenant, tenant) firsts;
 
     IF array_remove(first_tenants, NULL) <> '{}' THEN
@@ -154,7 +160,7 @@ BEGIN
         SELECT key, 0, tenant FROM unnest(woken_keys, first_tenants) AS f(key, tenant) WHERE tenant IS NOT NULL
         ON CONFLICT (key) DO UPDATE SET last_tenant = excluded.last_tenant;
     END IF;
-    RETURN woken_keys IS NOT NULL;
+    RETURN woken_lanes;
 END $$;
 -- +goose StatementEnd
 
@@ -168,11 +174,11 @@ END $$;
 -- +goose StatementEnd
 
 -- lastcall_free gives up one place for each mention of a key, and wakes those who wait.
+-- It returns their lanes, or NULL.
 -- +goose StatementBegin
-CREATE FUNCTION lastcall_free(freed text[]) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE FUNCTION lastcall_free(freed text[]) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     awaited text[];
-    woke boolean;
 BEGIN
     WITH counts AS MATERIALIZED (
         SELECT k.ctid AS place, k.key, k.used - f.places AS used, (
@@ -186,7 +192,7 @@ BEGIN
         UPDATE lastcall_keys k SET used = c.used FROM counts c WHERE k.ctid = c.place AND (c.used <> 0 OR c.is_awaited)
     )
     SELECT array_agg(key) INTO awaited FROM counts WHERE is_awaited;
-    RETURN awaited IS NOT NULL AND lastcall_wake(awaited);
+    RETURN CASE WHEN awaited IS NOT NULL THEN lastcall_wake(awaited) END;
 END $$;
 -- +goose StatementEnd
 
@@ -519,9 +525,10 @@ BEGIN
     END IF;
 
     -- With slots to spare, the first tenant got the most. Else the round goes on from where it stopped.
-    IF cardinality(tenants) < slots THEN
+    -- A tenant that found its key full keeps its place, unless it has more turns to be passed over.
+    IF cardinality(tenants) < slots AND chosen IS NOT NULL THEN
         after_tenant := tenants[1];
-    ELSIF slots_left > 0 AND room > 0 THEN
+    ELSIF slots_left > 0 AND room > 0 AND lastcall_next_tenants(of_queue, of_types, after_tenant, 1) && tenants THEN
         after_tenant := tenants[cardinality(tenants)];
     END IF;
 END $$;
@@ -557,6 +564,7 @@ DECLARE
     n integer;
     freed text[];
     woke boolean := false;
+    woken_lanes text[];
     admitted record;
     chosen tid[];
     deferred tid[];
@@ -590,7 +598,15 @@ BEGIN
         woke := true;
     END IF;
     IF freed IS NOT NULL THEN
-        woke := lastcall_free(freed) OR woke;
+        woken_lanes := lastcall_free(freed);
+    END IF;
+    IF woken_lanes IS NOT NULL THEN
+        woke := true;
+        -- The lane that freed a key would take it again for as long as it had jobs. So if
+        -- another waits, this call claims nothing, and the worker's next asks for both.
+        IF NOT woken_lanes <@ ARRAY(SELECT lastcall_lane_name(w.queue, w.type) FROM unnest(queues, types) AS w(queue, type)) THEN
+            queues := NULL;
+        END IF;
     END IF;
 
     PERFORM FROM lastcall_turns t WHERE t.queue <= '' ORDER BY t.queue LIMIT 1;
@@ -629,7 +645,7 @@ BEGIN
     END IF;
 
     IF wakers IS NOT NULL THEN
-        woke := lastcall_wake(wakers) OR woke;
+        woke := lastcall_wake(wakers) IS NOT NULL OR woke;
         PERFORM lastcall_forget(wakers);
     END IF;
     kind := 'ready';

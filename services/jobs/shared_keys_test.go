@@ -1,0 +1,78 @@
+package jobs_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/lastcall/lastcall/services/app"
+	"github.com/lastcall/lastcall/services/apptest"
+	"github.com/lastcall/lastcall/services/jobs"
+)
+
+func TestABacklogKeepsNoKeyFromAnotherTypeOrQueue(t *testing.T) {
+	for name, other := range map[string]struct {
+		jobType, queue string
+		slots          int
+	}{
+		"type":            {"other", "default", 10},
+		"type, two slots": {"other", "default", 2},
+		"queue":           {"busy", "low", 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const backlog = 80 // the light queue wins one draw in four
+			started := make(chan string, backlog+1)
+			step := make(chan struct{})
+			handle := func(_ context.Context, payload string) error {
+				started <- payload
+				<-step
+				return nil
+			}
+			cfg := servers(t)
+			cfg.WorkerConcurrency = other.slots
+			a := apptest.StartOn(t, cfg, func(a *app.App) error {
+				jobs.Define(a.Jobs, "busy", handle, jobs.Limit("k", 1))
+				jobs.Define(a.Jobs, "other", handle, jobs.Limit("k", 1))
+				return nil
+			})
+			defer close(step)
+			for range backlog {
+				if _, err := a.Jobs.Submit(t.Context(), "busy", "noisy", jobs.Tenant("noisy")); err != nil {
+					t.Fatal(err)
+				}
+			}
+			<-started
+			_, err := a.Jobs.Submit(t.Context(), other.jobType, "quiet", jobs.Tenant("quiet"), jobs.Queue(other.queue))
+			if err != nil {
+				t.Fatal(err)
+			}
+			apptest.Eventually(t, "both lines wait", func() bool { return count(t, a, "lastcall_waits") == 2 })
+
+			for range backlog - 1 {
+				time.Sleep(200 * time.Millisecond) // a worker goes on looking at a lane for a while
+				step <- struct{}{}
+				if <-started == "quiet" {
+					return
+				}
+			}
+			t.Error("the quiet job waited for the whole backlog")
+		})
+	}
+}
+
+func TestAHeavyQueueKeepsNoRateFromALightOne(t *testing.T) {
+	const backlog = 80
+	c := newCounter()
+	a := apptest.StartOn(t, servers(t), c.setup())
+	rate := jobs.Rate("k", 1, 200*time.Millisecond)
+	for range backlog {
+		submit(t, a, "heavy", rate)
+	}
+	submit(t, a, "light", rate, jobs.Queue("low"))
+	for n := 1; n <= backlog; n++ {
+		if c.await(t, n)[n-1] == "light" {
+			return
+		}
+	}
+	t.Error("the light queue waited for the whole backlog")
+}
