@@ -31,7 +31,7 @@ test: ## run the tests, on real servers and with the race detector
 
 # Side by side, as the first mostly waits. make lint does the vetting.
 test-binary:
-	cd test && go test -vet=off -count=1 $(ARGS) .
+	cd test && go test -vet=off -count=1 -timeout 30m $(ARGS) .
 test-library:
 	go test -vet=off -race -parallel 8 $(ARGS) ./...
 
