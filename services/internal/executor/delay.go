@@ -10,14 +10,14 @@ import (
 	"github.com/lastcall/lastcall/supervisor/defend"
 )
 
+// maxDelay leaves room for the sums that are made with a delay.
+const maxDelay = 100 * 365 * 24 * time.Hour
+
+// Work that comes back with no attempt spent could do so for ever. It waits
+// for ShortRest at least, and for IdleRest if it shows no sign of a purpose.
 const (
-	// Work that comes back with no attempt spent could do so for ever. It waits
-	// for ShortRest at least, and for IdleRest if it shows no sign of a purpose.
 	ShortRest = 100 * time.Millisecond
 	IdleRest  = time.Second
-
-	// maxDelay leaves room for the sums that are made with a delay.
-	maxDelay = 100 * 365 * 24 * time.Hour
 )
 
 type snoozeError struct{ delay time.Duration }
