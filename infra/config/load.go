@@ -105,9 +105,6 @@ func (c Config) validate() error {
 	need(c.ReloadTimeout > 0, "RELOAD_TIMEOUT", "must be more than 0")
 	need(c.WorkerConcurrency > 0 && c.WorkerConcurrency <= 100_000, "WORKER_CONCURRENCY", "must be from 1 to 100000")
 	need(len(c.WorkerQueues) > 0, "WORKER_QUEUES", "must name a queue")
-	for _, queue := range Queues(c.WorkerQueueLimits).Names() {
-		need(c.WorkerQueues[queue] > 0, "WORKER_QUEUE_LIMITS", fmt.Sprintf("the queue %q is not in WORKER_QUEUES", queue))
-	}
 	need(c.JobRetention > 0, "JOB_RETENTION", "must be more than 0")
 	need(c.MaxBodyBytes > 0, "API_MAX_BODY_BYTES", "must be at least 1")
 	need(c.LogFormat == "text" || c.LogFormat == "json", "LOG_FORMAT", "must be text or json")

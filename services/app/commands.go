@@ -40,7 +40,8 @@ func (c *command) parse(flags *flag.FlagSet, atLeast, atMost int) (rest []string
 // buildBare builds an app that reaches the servers, without the program's setup.
 func (c *command) buildBare() (*App, error) {
 	bare := *c
-	bare.cfg.Services = nil
+	bare.cfg.Services = nil // this and the next may name what only setup declares
+	bare.cfg.WorkerQueueLimits = nil
 	bare.setup = func(*App) error { return nil }
 	return bare.build()
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
+	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
@@ -83,5 +84,23 @@ func TestWhatSetupChangesWorksOrIsRefused(t *testing.T) {
 	}
 	if !strings.Contains(a.Log(), "worst_case_drain=7s") {
 		t.Error("the timeouts were not fitted to the grace period")
+	}
+}
+
+func TestAQueueWithALimitMustBeServed(t *testing.T) {
+	t.Parallel()
+	cfg := apptest.Servers(t)
+	for queue, served := range map[string]bool{"video": true, "Video": false} {
+		cfg.WorkerQueueLimits = map[string]int{queue: 2}
+		a, err := app.New(cfg, slog.New(slog.DiscardHandler), func(a *app.App) error {
+			jobs.Define(a.Jobs, "t", func(context.Context, string) error { return nil }, jobs.Queue("video"))
+			return nil
+		})
+		if err == nil {
+			a.Close()
+		}
+		if (err == nil) != served || err != nil && !strings.Contains(err.Error(), "is not in WORKER_QUEUES") {
+			t.Errorf("%s: %v", queue, err)
+		}
 	}
 }

@@ -1,6 +1,8 @@
 package app
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"strings"
@@ -22,5 +24,16 @@ func (a *App) adoptTypes() error {
 		}
 		a.Config.WorkerQueues = queues
 	}
-	return a.handlers.Mistakes()
+	return errors.Join(a.handlers.Mistakes(), a.checkQueueLimits())
+}
+
+// checkQueueLimits waits for setup, as a job type may bring its queue.
+func (a *App) checkQueueLimits() error {
+	var mistakes []error
+	for _, queue := range config.Queues(a.Config.WorkerQueueLimits).Names() {
+		if a.Config.WorkerQueues[queue] == 0 {
+			mistakes = append(mistakes, fmt.Errorf("WORKER_QUEUE_LIMITS: the queue %q is not in WORKER_QUEUES", queue))
+		}
+	}
+	return errors.Join(mistakes...)
 }

@@ -83,6 +83,7 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	program, err := app.New(cfg, log, setup)
 	must(err)
 	cfg.Services = nil
+	cfg.WorkerQueueLimits = nil
 	side, err := app.New(cfg, discard, func(*app.App) error { return nil })
 	must(err)
 	t.Cleanup(side.Close)

@@ -76,3 +76,40 @@ func TestAHeavyQueueKeepsNoRateFromALightOne(t *testing.T) {
 	}
 	t.Error("the light queue waited for the whole backlog")
 }
+
+func TestTenantsTakeTurnsAtAKeyWhileOtherKeyedJobsRun(t *testing.T) {
+	const backlog = 20
+	started, step := make(chan string, backlog+1), make(chan struct{})
+	handle := func(_ context.Context, payload string) error {
+		started <- payload
+		<-step
+		return nil
+	}
+	a := apptest.StartOn(t, servers(t), func(a *app.App) error {
+		jobs.Define(a.Jobs, "a", handle, jobs.Limit("k", 1), jobs.Tenant("a"))
+		jobs.Define(a.Jobs, "h", handle, jobs.Limit("k", 1), jobs.Tenant("h"))
+		jobs.Define(a.Jobs, "t", func(context.Context, string) error { return nil }, jobs.Limit("other", 1))
+		return nil
+	})
+	defer close(step)
+	submitAs := func(jobType string) {
+		if _, err := a.Jobs.Submit(t.Context(), jobType, jobType); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for range backlog {
+		submitAs("a")
+	}
+	<-started
+	submitAs("h")
+	apptest.Eventually(t, "both lines wait", func() bool { return count(t, a, "lastcall_waits") == 2 })
+
+	for range 4 {
+		await(t, a, submit(t, a, ""), jobs.Completed) // it sets the queue's round back
+		step <- struct{}{}
+		if <-started == "h" {
+			return
+		}
+	}
+	t.Error("the second tenant was passed over")
+}

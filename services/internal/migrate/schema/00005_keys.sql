@@ -416,6 +416,8 @@ DECLARE
     tenants text[] := lastcall_next_tenants(of_queue, of_types, after_tenant, greatest(slots, 1));
     each_tenant integer := CASE WHEN slots = 0 THEN 1000 ELSE ceil(slots::real / greatest(cardinality(tenants), 1)) END;
     taken record;
+    turns lastcall_turns[];
+    favoured text[];
     job record;
     slots_left integer := slots;
     this_tenant text;
@@ -434,10 +436,19 @@ BEGIN
     END IF;
     taken := lastcall_take_turns(of_queue, of_types, tenants, each_tenant);
     wakers := taken.wakers;
+    turns := taken.turns;
     used_keys := '{}';
 
+    -- With slots to spare, the order of the tenants decides only who gets a key that
+    -- several were woken for. It goes to the one whose turn that key has come to.
+    IF wakers IS NOT NULL AND cardinality(tenants) BETWEEN 2 AND slots - 1 THEN
+        favoured := ARRAY(SELECT k.last_tenant FROM lastcall_keys k WHERE k.key = ANY (wakers));
+        turns := ARRAY(
+            SELECT turns[n] FROM generate_subscripts(turns, 1) AS n ORDER BY (turns[n]).tenant <> ALL (favoured), n);
+    END IF;
+
     -- This is a statement of its own, so that it sees the job of every turn taken.
-    FOR job IN SELECT * FROM lastcall_line_fronts(taken.turns, tenants, slots) LOOP
+    FOR job IN SELECT * FROM lastcall_line_fronts(turns, tenants, slots) LOOP
         CONTINUE WHEN job.line = stopped_line;
         IF job.line IS DISTINCT FROM this_line THEN
             this_line := job.line;
