@@ -333,13 +333,13 @@ func TestASaveBeforeItsPackageIsWatchedIsNotLost(t *testing.T) {
 }
 
 func TestDotenvAndMigrationsNeedNoBuild(t *testing.T) {
-	p := newProject(t, files{"main.go": prints("1"), "../db/1_first.sql": "", "../shared.env": ""})
+	p := newProject(t, files{"main.go": prints("1"), "../db/1_first.sql": "", "../linked.env": ""})
 	p.migrations = p.path("../db")
-	p.must(os.Symlink("../shared.env", p.path(".env")))
+	p.must(os.Symlink("../linked.env", p.path(".env")))
 	p.run().awaitServed("1")
 	p.awaitWatched("../db/2_second.sql")
 
-	for _, name := range []string{"../shared.env", "../db/2_second.sql"} {
+	for _, name := range []string{"../linked.env", "../db/2_second.sql"} {
 		_, before := p.state()
 		p.write(files{name: "new"})
 		p.until(name, func(_ string, served []string) bool { return len(served) > len(before) })
