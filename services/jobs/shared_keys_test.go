@@ -10,6 +10,15 @@ import (
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
+// stepping is a handler that tells of its start, and returns at the next step.
+func stepping(started chan<- string, step <-chan struct{}) func(context.Context, string) error {
+	return func(_ context.Context, payload string) error {
+		started <- payload
+		<-step
+		return nil
+	}
+}
+
 func TestABacklogKeepsNoKeyFromAnotherTypeOrQueue(t *testing.T) {
 	for name, other := range map[string]struct {
 		jobType, queue string
@@ -23,11 +32,7 @@ func TestABacklogKeepsNoKeyFromAnotherTypeOrQueue(t *testing.T) {
 			const backlog = 80 // the light queue wins one draw in four
 			started := make(chan string, backlog+1)
 			step := make(chan struct{})
-			handle := func(_ context.Context, payload string) error {
-				started <- payload
-				<-step
-				return nil
-			}
+			handle := stepping(started, step)
 			cfg := servers(t)
 			cfg.WorkerConcurrency = other.slots
 			a := apptest.StartOn(t, cfg, func(a *app.App) error {
@@ -80,11 +85,7 @@ func TestAHeavyQueueKeepsNoRateFromALightOne(t *testing.T) {
 func TestTenantsTakeTurnsAtAKeyWhileOtherKeyedJobsRun(t *testing.T) {
 	const backlog = 20
 	started, step := make(chan string, backlog+1), make(chan struct{})
-	handle := func(_ context.Context, payload string) error {
-		started <- payload
-		<-step
-		return nil
-	}
+	handle := stepping(started, step)
 	a := apptest.StartOn(t, servers(t), func(a *app.App) error {
 		jobs.Define(a.Jobs, "a", handle, jobs.Limit("k", 1), jobs.Tenant("a"))
 		jobs.Define(a.Jobs, "h", handle, jobs.Limit("k", 1), jobs.Tenant("h"))
