@@ -195,13 +195,20 @@ func TestASidecarThatCannotRunTwiceFailsTheReload(t *testing.T) {
 	p.stop()
 }
 
-func TestSidecarsOfTheirOwnPassAReload(t *testing.T) {
+func TestOnlyASidecarThatIsReadyAtOnceHoldsUpAReload(t *testing.T) {
 	dir := rig.Dir(t)
 	p := newSite(t).supervise("SIDECAR_LOCK=" + filepath.Join(dir, "first"))
 	p.deploy("GREETING=again\nSIDECAR_LOCK=" + filepath.Join(dir, "second"))
 	has(t, p.reload(), "exit 0")
 	has(t, p.who(), "greeting=again.")
+	p.Await("reload complete")
+	has(t, p.Log(), "!on trial")
+
+	p.deploy("GREETING=tried\nSIDECAR_LOCK=" + rig.WriteFile(t, dir, "third", ""))
+	has(t, p.reload(), "exit 0")
+	has(t, p.who(), "greeting=tried.")
 	p.stop()
+	has(t, p.Log(), "on trial")
 }
 
 func TestTheParentDoesNotGiveUpWhileAnOldChildDrains(t *testing.T) {

@@ -92,7 +92,10 @@ func (c *command) runApp(launch Launch) error {
 		return err
 	}
 	if link := launch.parent; link != nil {
-		launch.serving = func(worstCase time.Duration) { link.Ready(worstCase, a.trial()) }
+		var trial trial
+		trial.watch(a.resources)
+		trial.watch(a.services)
+		launch.serving = func(worstCase time.Duration) { link.Ready(worstCase, trial.length()) }
 	}
 	report := a.Run(context.Background(), launch)
 	launch.explain(report.Err)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"os"
@@ -76,12 +77,19 @@ func setup(a *app.App) error {
 }
 
 // sidecar is like one with a fixed port: a second one fails, though not at once,
-// and the first answers for it meanwhile.
+// and the first answers for it meanwhile. However slow the machine, it binds
+// nothing before Ready has been called.
 func sidecar(lock string) supervisor.Child {
-	const script = `sleep 0.3; exec 9>>"$0"; flock -n 9 || { echo address in use; exit 1; }; exec sleep 600`
+	const script = `read _; sleep 0.3; exec 9>>"$0"; flock -n 9 || { echo address in use; exit 1; }; exec sleep 600`
+	var stdin io.Closer
 	return supervisor.Child{Name: "sidecar", Service: process.Service{
-		Command: func() (*exec.Cmd, error) { return exec.Command("sh", "-c", script, lock), nil },
+		Command: func() (cmd *exec.Cmd, err error) {
+			cmd = exec.Command("sh", "-c", script, lock)
+			stdin, err = cmd.StdinPipe()
+			return cmd, err
+		},
 		Ready: func(context.Context) error {
+			defer stdin.Close()
 			_, err := os.Stat(lock)
 			return err
 		},

@@ -233,6 +233,8 @@ func (p *Parent) ready(c *child, trial time.Duration) {
 	switch {
 	case c.stopping: // it has failed its trial, and its exit will say why
 	case trial > 0 && len(p.children) > 1:
+		p.Log.Info("child on trial, as another's sidecar may have answered for its own",
+			"pid", c.process.Pid, "for", trial.String())
 		time.AfterFunc(trial, func() { p.post(event{child: c, report: report{Ready: true}}) })
 	case c == p.candidate():
 		p.completeReload()
