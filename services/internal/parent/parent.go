@@ -25,17 +25,9 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 )
 
-const (
-	// overrunTime is how long a child may outlast its worst case before it is killed.
-	overrunTime = 3 * time.Second
-
-	// withdrawTime is how long a child is given to obey a leave.
-	withdrawTime = time.Second
-
-	// deadFor is how long new children hear of a death, in case one that has
-	// heard dies before it acts. By then every lease has run out.
-	deadFor = 2 * time.Minute
-)
+// deadFor is how long new children hear of a death, in case one that has heard
+// dies before it acts. By then every lease has run out.
+const deadFor = 2 * time.Minute
 
 // Options are what a Parent needs.
 type Options struct {
@@ -208,86 +200,11 @@ func (p *Parent) handle(ctx context.Context, e event) {
 	}
 }
 
-func (p *Parent) grant(ctx context.Context, c *child, a address) {
-	defer p.closeUnusedSockets() // c may have been dismissed
-	s, err := p.sockets.obtain(context.WithoutCancel(ctx), a, c.sockets)
-	if err != nil {
-		send(c.wire, order{Grant: &grant{Error: err.Error()}})
-		return
-	}
-	c.sockets[a.Name] = s
-	send(c.wire, order{Grant: &grant{Activated: s.activated}}, s.fd)
-}
-
-func (p *Parent) closeUnusedSockets() {
-	used := []socketSet{p.served}
-	for _, c := range p.children {
-		if !c.dismissed {
-			used = append(used, c.sockets)
-		}
-	}
-	p.sockets.keepOnly(used...)
-}
-
-func (p *Parent) ready(c *child, trial time.Duration) {
-	switch {
-	case c.stopping: // it has failed its trial, and its exit will say why
-	case trial > 0 && len(p.children) > 1:
-		p.Log.Info("child on trial, as another's sidecar may have answered for its own",
-			"pid", c.process.Pid, "for", trial.String())
-		time.AfterFunc(trial, func() { p.post(event{child: c, report: report{Ready: true}}) })
-	case c == p.candidate():
-		p.completeReload()
-	case c == p.recovery.standIn:
-		p.completeRestart()
-	}
-}
-
 func (p *Parent) post(e event) {
 	select {
 	case p.events <- e:
 	case <-p.done:
 	}
-}
-
-// promote has c serve, in place of the current child if there is one.
-func (p *Parent) promote(c *child) {
-	old := p.current
-	p.current, p.served = c, c.sockets
-	c.admitted = time.Now()
-	send(c.wire, order{Admit: true})
-	if old == nil {
-		p.closeUnusedSockets()
-		return
-	}
-	p.dismiss(old, true, syscall.SIGTERM)
-	old.awaitWithdrawal()
-}
-
-// dismiss has c drain, and kills it if it overruns. sig is nil if c has begun by itself.
-func (p *Parent) dismiss(c *child, replaced bool, sig os.Signal) {
-	if c == nil || c.dismissed {
-		return
-	}
-	c.dismissed = true
-	p.closeUnusedSockets() // first, so that the child's close is the one that counts
-	terms := leave{Replaced: replaced}
-	if !c.admitted.IsZero() {
-		terms.Last = p.sockets.lacks(c.sockets)
-	}
-	send(c.wire, order{Leave: &terms})
-	switch {
-	case sig == nil:
-	case c.admitted.IsZero():
-		c.signal(sig)
-	default:
-		c.signal(syscall.SIGCONT)
-		go func() { // on a busy machine the signal could overtake the terms
-			c.awaitWithdrawal()
-			c.signal(sig)
-		}()
-	}
-	time.AfterFunc(c.worstCase+overrunTime, c.kill)
 }
 
 func (p *Parent) exited(c *child, e *exit) {
