@@ -75,7 +75,7 @@ type App struct {
 	checks     []*probes.Check
 	commands   []ownCommand
 	opened     config.Config // as it was before setup
-	sealed     atomic.Bool   // it has started
+	sealed     atomic.Bool   // nothing more may be declared
 
 	instance  string            // names this run in all that it claims
 	handlers  executor.Handlers // Tasks, from within
@@ -164,7 +164,7 @@ func (a *App) Close() {
 // drains, closes up, and logs the report that it returns.
 func (a *App) Run(ctx context.Context, launch Launch) supervisor.Report {
 	defer a.Close() // what a failed start skipped
-	if err := errors.Join(a.handlers.Mistakes(), a.seal()); err != nil {
+	if err := a.seal(); err != nil {
 		a.Log.Error("the app cannot start", "error", err)
 		return supervisor.Report{Err: err}
 	}

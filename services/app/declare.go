@@ -32,12 +32,21 @@ func (a *App) declare(setup Setup) error {
 	return a.check()
 }
 
-// seal ends the time for declaring. A program with its own main loop may have
-// gone on after New, so it checks again.
-func (a *App) seal() error {
+// endDeclaring has the methods that declare something panic from now on.
+func (a *App) endDeclaring() {
 	a.sealed.Store(true)
 	a.handlers.Seal()
-	if err := errors.Join(a.check(), queue.CheckAsynq()); err != nil {
+}
+
+// seal readies the app for its start. Under Main the declaring has ended with
+// setup. Any other caller of New may have gone on, so its app is checked anew.
+func (a *App) seal() error {
+	var lateMistakes error
+	if !a.sealed.Load() {
+		a.endDeclaring()
+		lateMistakes = errors.Join(a.handlers.Mistakes(), a.check())
+	}
+	if err := errors.Join(lateMistakes, queue.CheckAsynq()); err != nil {
 		return err
 	}
 	a.fitResources()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -45,6 +46,21 @@ func TestDeclaringAfterTheStartPanics(t *testing.T) {
 			}()
 			declare()
 		}()
+	}
+}
+
+func TestAMistakeThatFollowsNewStopsTheStart(t *testing.T) {
+	t.Parallel()
+	a, err := app.New(apptest.Servers(t), slog.New(slog.DiscardHandler), func(*app.App) error { return nil })
+	if err != nil {
+		t.Fatal(err)
+	}
+	a.Schedule(scheduler.Entry{Spec: "often"})
+	stopped, stop := context.WithCancel(t.Context())
+	stop()
+	err = a.Run(stopped, app.Launch{Signals: make(chan os.Signal)}).Err
+	if err == nil || !strings.Contains(err.Error(), "often") {
+		t.Error("it ended with", err)
 	}
 }
 

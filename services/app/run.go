@@ -118,7 +118,9 @@ func (c *command) build() (*App, error) {
 		}()
 		if a, err = New(c.cfg, c.log, c.setup); err != nil {
 			err = mistake{err}
+			return
 		}
+		a.endDeclaring()
 	}()
 	select {
 	case err := <-built:
