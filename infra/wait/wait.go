@@ -1,4 +1,4 @@
-// Package wait has the two ways in which lastcall's loops rest and are woken.
+// Package wait has the ways in which lastcall's loops rest and are woken.
 package wait
 
 import (
@@ -24,5 +24,16 @@ func Wake(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:
+	}
+}
+
+// IsClosed reports whether a channel that carries no values has been closed.
+// A nil one has not.
+func IsClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
 }

@@ -152,7 +152,7 @@ func (p parts) draining(name string, server *api.Server) children {
 	server.Replaced = p.launch.replaced
 	server.MaxBodyBytes = p.Config.MaxBodyBytes
 	p.watcher.follow(name, drainer{server.Progress, delay, timeout})
-	return children{{Name: name, Service: p.reportingNoDelayIfReplaced(name, server), StopTimeout: delay + timeout}}
+	return children{{Name: name, Service: server, StopTimeout: delay + timeout}}
 }
 
 func (p parts) api() children {

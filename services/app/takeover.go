@@ -5,7 +5,6 @@ import (
 	"net"
 
 	"github.com/lastcall/lastcall/services/internal/httpserver"
-	"github.com/lastcall/lastcall/supervisor"
 )
 
 // In a reload two processes hold the same sockets, and a load balancer sees one
@@ -17,25 +16,4 @@ func (p parts) socket(name, addr string) httpserver.Listen {
 	return func(ctx context.Context) (net.Listener, bool, error) {
 		return p.launch.listen(ctx, name, addr)
 	}
-}
-
-func (l Launch) isReplaced() bool {
-	select {
-	case <-l.replaced:
-		return true
-	default:
-		return false
-	}
-}
-
-// reportingNoDelayIfReplaced keeps the report true: it takes SHUTDOWN_DELAY off
-// the time of a drain, and a server that is replaced has not waited for it.
-func (p parts) reportingNoDelayIfReplaced(name string, server supervisor.Service) supervisor.Service {
-	return supervisor.Func(func(ctx context.Context, ready func()) error {
-		err := server.Run(ctx, ready)
-		if p.launch.isReplaced() {
-			p.watcher.forgetDelay(name)
-		}
-		return err
-	})
 }

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -64,7 +66,8 @@ func TestAReplacedProcessStaysReadyAndSkipsTheDelay(t *testing.T) {
 	t.Parallel()
 	cfg := apptest.Servers(t)
 	cfg.ShutdownDelay, cfg.APIShutdownTimeout = time.Hour, 3*time.Second
-	a, err := app.New(cfg, slog.New(slog.DiscardHandler), func(*app.App) error { return nil })
+	var log strings.Builder
+	a, err := app.New(cfg, slog.New(slog.NewTextHandler(&log, nil)), func(*app.App) error { return nil })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -96,5 +99,11 @@ func TestAReplacedProcessStaysReadyAndSkipsTheDelay(t *testing.T) {
 	}
 	if err := (<-report).Err; err != nil {
 		t.Error(err)
+	}
+	if !regexp.MustCompile(`api="[a-z ]+ in [1-9]`).MatchString(log.String()) {
+		t.Error("the report takes the delay off a drain that had none:\n", log.String())
+	}
+	if regexp.MustCompile(`left=\d+[hm]`).MatchString(log.String()) {
+		t.Error("the time left has the delay in it:\n", log.String())
 	}
 }

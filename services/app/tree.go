@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/admin"
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/probes"
@@ -58,7 +59,7 @@ func (a *App) newParts(launch Launch, w *watcher) parts {
 	p := parts{
 		App: a, launch: launch, watcher: w,
 		probes: &probes.Probes{
-			Ready:  func() bool { return w.ready.Load() || launch.isReplaced() }, // it answers for the host
+			Ready:  func() bool { return w.ready.Load() || wait.IsClosed(launch.replaced) }, // it answers for the host
 			Checks: a.checks, Backlog: a.backlog, Timeout: a.Config.HealthCheckTimeout,
 			Servers: []*probes.Check{{Name: "database", Ask: a.postgres.Ping}, {Name: "redis", Ask: a.redis.Ping}},
 		},

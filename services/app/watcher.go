@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/internal/inflight"
 	"github.com/lastcall/lastcall/supervisor"
@@ -99,7 +100,9 @@ func (w *watcher) observe(e supervisor.Event) {
 	}
 	w.record(e.Status)
 
-	switch d, followed := w.drainerOf(e.Status); {
+	d, followed := w.drainerOf(e.Status)
+	took := e.Took - w.delayOf(d)
+	switch {
 	case e.Path == "app" && e.State == supervisor.Running && w.stopping.IsZero():
 		w.beginServing()
 	case e.Path == "app" && e.State == supervisor.Draining:
@@ -110,8 +113,8 @@ func (w *watcher) observe(e supervisor.Event) {
 			first, _, _ := strings.Cut(e.Err.Error(), "\n")
 			w.cause = nameOf(e.Status) + ": " + first
 		}
-	case followed && e.State == supervisor.Stopped && float64(e.Took-d.delay) > closeCall*float64(d.timeout):
-		w.log.Warn("drain came close to its timeout", "service", nameOf(e.Status), "took", e.Took-d.delay, "timeout", d.timeout)
+	case followed && e.State == supervisor.Stopped && float64(took) > closeCall*float64(d.timeout):
+		w.log.Warn("drain came close to its timeout", "service", nameOf(e.Status), "took", took, "timeout", d.timeout)
 	}
 }
 
@@ -142,6 +145,14 @@ func (w *watcher) drainerOf(s supervisor.Status) (drainer, bool) {
 	return d, ok && s.Path != "app"
 }
 
+// delayOf is the part of a drain that is SHUTDOWN_DELAY, which a replaced process skips.
+func (w *watcher) delayOf(d drainer) time.Duration {
+	if wait.IsClosed(w.launch.replaced) {
+		return 0
+	}
+	return d.delay
+}
+
 // worstCase is the longest that a shutdown can take.
 func (w *watcher) worstCase() time.Duration {
 	var longest, closing time.Duration
@@ -149,7 +160,7 @@ func (w *watcher) worstCase() time.Duration {
 		if slices.Contains(w.resources, name) {
 			closing += d.timeout
 		} else {
-			longest = max(longest, d.delay+d.timeout)
+			longest = max(longest, w.delayOf(d)+d.timeout)
 		}
 	}
 	return longest + closing + closingUp
@@ -185,7 +196,8 @@ func (w *watcher) tellProgress() {
 	defer w.mu.Unlock()
 	for _, s := range w.tree {
 		if d, ok := w.drainerOf(s); ok && s.State == supervisor.Draining {
-			left := max(s.Budget-time.Since(s.Since), 0).Round(time.Second)
+			budget := s.Budget - d.delay + w.delayOf(d)
+			left := max(budget-time.Since(s.Since), 0).Round(time.Second)
 			w.log.Info("still draining", "service", nameOf(s), "waiting_for", d.progress().Waiting, "left", left.String())
 			w.ticker.Reset(progressEvery)
 		} else if s.State == supervisor.Starting && !s.Supervisor {
@@ -210,8 +222,9 @@ func (w *watcher) shutdown() history.Shutdown {
 		report.Failed = report.Failed || s.State == supervisor.Failed || s.State == supervisor.Abandoned
 		if d, ok := w.drainerOf(s); ok && w.served && s.Took > 0 {
 			progress := d.progress()
+			took := max(s.Took-w.delayOf(d), 0)
 			report.Drains = append(report.Drains, history.Drain{
-				Service: nameOf(s), Outcome: string(s.State), Seconds: max(s.Took-d.delay, 0).Seconds(), Timeout: d.timeout.Seconds(),
+				Service: nameOf(s), Outcome: string(s.State), Seconds: took.Seconds(), Timeout: d.timeout.Seconds(),
 				Finished: progress.Finished, Cut: progress.Cut,
 			})
 		}
@@ -251,12 +264,4 @@ func (w *watcher) flushLog() {
 		deadline = time.Now().Add(exitTime)
 	}
 	w.launch.output.FlushBy(deadline)
-}
-
-func (w *watcher) forgetDelay(name string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	d := w.drainers[name]
-	d.delay = 0
-	w.drainers[name] = d
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
@@ -72,7 +73,7 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	case <-s.Replaced:
 	case <-ctx.Done():
 	}
-	if !s.isReplaced() { // nothing here is worth holding up the exit
+	if !wait.IsClosed(s.Replaced) { // nothing here is worth holding up the exit
 		server.Close()
 		<-served
 		return nil
@@ -85,19 +86,10 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	return nil
 }
 
-func (s *Server) isReplaced() bool {
-	select {
-	case <-s.Replaced:
-		return true
-	default:
-		return false
-	}
-}
-
 // closingIfReplaced sends clients on to the successor.
 func (s *Server) closingIfReplaced(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.isReplaced() {
+		if wait.IsClosed(s.Replaced) {
 			w.Header().Set("Connection", "close")
 		}
 		next.ServeHTTP(w, r)

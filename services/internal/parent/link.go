@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 const (
@@ -108,7 +110,7 @@ func (l *Link) Alive() { send(l.wire, report{Alive: true}) }
 
 // Stopping tells the parent that the drain begins.
 func (l *Link) Stopping() {
-	if !isClosed(l.Admitted) {
+	if !wait.IsClosed(l.Admitted) {
 		l.replace() // it has had no clients, and need not wait for any to leave
 	}
 	send(l.wire, report{Stopping: true})
@@ -122,7 +124,7 @@ func (l *Link) Explain(reason string) {
 // Write takes a line of package log. Until the child serves, it may be the
 // last words of log.Fatal.
 func (l *Link) Write(line []byte) (int, error) {
-	if !isClosed(l.Admitted) {
+	if !wait.IsClosed(l.Admitted) {
 		l.Explain(string(line))
 	}
 	return len(line), nil
@@ -195,7 +197,7 @@ func (l *Link) leave(terms leave) {
 
 // outliveParent drains as a plain run would.
 func (l *Link) outliveParent() {
-	if isClosed(l.Admitted) && !isClosed(l.told) {
+	if wait.IsClosed(l.Admitted) && !wait.IsClosed(l.told) {
 		l.mu.Lock()
 		for _, s := range l.sockets {
 			s.last.Store(true)
@@ -215,14 +217,5 @@ func (l *Link) relay(signals <-chan os.Signal) {
 		case <-time.After(leaveTime):
 		}
 		l.Signals <- sig
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

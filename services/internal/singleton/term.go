@@ -41,12 +41,10 @@ func (t *term) confirm(sent time.Time) { t.confirmed.Store(&sent) }
 
 // until is the time left before the lease has gone unconfirmed for so long.
 func (t *term) until(silence time.Duration) time.Duration {
-	select {
-	case <-t.revoked:
+	if wait.IsClosed(t.revoked) {
 		return 0
-	default:
-		return silence - time.Since(*t.confirmed.Load())
 	}
+	return silence - time.Since(*t.confirmed.Load())
 }
 
 // serve runs the service. again says that it was stopped for the lease's sake,
