@@ -18,8 +18,9 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 )
 
-// remindWithin bounds a call that only saves the workers half a second.
-const remindWithin = 300 * time.Millisecond
+// remindWithin bounds a call that only saves the workers a wait. It has room for
+// a busy machine.
+const remindWithin = 2 * time.Second
 
 // An ownCommand is one that the program declared.
 type ownCommand struct {
