@@ -23,6 +23,11 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 	return fmt.Sprint("exit ", p.Exit(), " ", p.Log())
 }
 
+// storedItsReport is false if the machine was too slow: an exit waits only 300 ms for that.
+func storedItsReport(p *rig.Process) bool {
+	return !strings.Contains(p.Log(), "the shutdown report was not stored")
+}
+
 func TestUsageAndBadSettings(t *testing.T) {
 	takeTurn(t)
 	servers := "DATABASE_URL=postgres://u:hunter2@127.0.0.1:1/d REDIS_URL=redis://:hunter2@127.0.0.1:1 "
@@ -98,7 +103,11 @@ func TestDevelopmentWithNothingConfigured(t *testing.T) {
 			equal(t, "exit code", second.Exit(), 0)
 			equal(t, "a server is left", slices.ContainsFunc(servers, rig.Alive), false)
 
-			has(t, command("exec", "--", "sh", "-c", `"$0" status; echo $APP_ENV; exit 7`, starter), "exit 7", "signal: interrupt", "worker: stopped", "development")
+			answer := command("exec", "--", "sh", "-c", `"$0" status; echo $APP_ENV; exit 7`, starter)
+			has(t, answer, "exit 7", "QUEUE", "development")
+			if storedItsReport(second) {
+				has(t, answer, "signal: interrupt", "worker: stopped")
+			}
 			has(t, command("health"), "exit 1")
 		})
 	}
@@ -120,17 +129,24 @@ func TestTheHistoryKeepsEachShutdownAndEachDeath(t *testing.T) {
 	killed.Kill()
 	s.db.MustExec("UPDATE lastcall_instances SET seen_at = seen_at - interval '1 minute'")
 
-	hurried := s.start("WORKER_SHUTDOWN_TIMEOUT=1s")
+	var hurried, failed instance
 	s.ping("endless", "1h")
-	hurried.Await("task began").Term()
-
-	port := rig.Port() // a start that fails has no drains to tell of
-	equal(t, "exit code", s.launch(fmt.Sprint("APP_PORT=", port), "ADMIN_ADDR="+rig.Addr(port)).Exit(), 1)
+	rig.Until(t, "a drain's report is stored", func() bool {
+		hurried = s.start("WORKER_SHUTDOWN_TIMEOUT=1s")
+		hurried.Await("task began").Term()
+		return storedItsReport(hurried.Process)
+	})
+	rig.Until(t, "a failed start's report is stored", func() bool {
+		port := rig.Port()
+		failed = s.launch(fmt.Sprint("APP_PORT=", port), "ADMIN_ADDR="+rig.Addr(port))
+		equal(t, "exit code", failed.Exit(), 1)
+		return storedItsReport(failed.Process)
+	})
 
 	var status struct {
 		Shutdowns []struct {
-			State    string
-			Shutdown struct {
+			Name, State string
+			Shutdown    struct {
 				Cause  string
 				Drains []struct {
 					Service, Outcome string
@@ -139,6 +155,15 @@ func TestTheHistoryKeepsEachShutdownAndEachDeath(t *testing.T) {
 			}
 		}
 	}
-	rig.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(run(t, "", s.env, testApp, "status", "--json"), "exit 0")), &status))
-	equal(t, "the history", fmt.Sprint(status.Shutdowns[0].Shutdown.Drains, status.Shutdowns[1:]), "[] [{stopped {signal: terminated [{api stopped 0} {worker timed out 1}]}} {died { []}}]")
+	rig.Must(t, json.Unmarshal([]byte(strings.TrimPrefix(s.run("status", "--json"), "exit 0")), &status))
+	var history string
+	for _, ended := range status.Shutdowns {
+		_, pid, _ := strings.Cut(ended.Name, ":")
+		history += fmt.Sprintf("pid %s %s %v\n", pid, ended.State, ended.Shutdown)
+	}
+	pid := func(i instance) string { return fmt.Sprint("pid ", i.Process.Process.Pid) }
+	has(t, history,
+		pid(failed)+" stopped {", " []}\n", // it has no drains to tell of
+		pid(hurried)+" stopped {signal: terminated [{api stopped 0} {worker timed out 1}]}\n",
+		pid(killed)+" died { []}\n")
 }

@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -16,7 +15,7 @@ func TestARunWaitsForTheDataFolderOfOneThatIsStopping(t *testing.T) {
 			dir, port := rig.Dir(t), rig.Port()
 			launch := func(command string) *rig.Process {
 				env := []string{fmt.Sprint("PORT=", port), "WORKER_SHUTDOWN_TIMEOUT=10m"}
-				cmd := rig.Command(env, starter, command)
+				cmd := rig.Command(env, testApp, command)
 				cmd.Dir = dir
 				return rig.Start(t, cmd)
 			}
@@ -27,11 +26,9 @@ func TestARunWaitsForTheDataFolderOfOneThatIsStopping(t *testing.T) {
 			equal(t, "exit code beside a runner that stays", refused.Exit(), 1)
 			has(t, refused.Log(), "another runner is using the data folder", "!"+waiting)
 
-			has(t, do(port, "POST /jobs", `{"type":"worker:ping","payload":{"duration":"50s"}}`), "202")
-			rig.Until(t, "the job runs", func() bool {
-				return strings.Contains(do(port, "GET /jobs?status=running", ""), "worker:ping")
-			})
-			first.Signal(syscall.SIGINT)
+			has(t, do(port, "POST /jobs", `{"type":"worker:ping","payload":{"duration":"10m"}}`), "202")
+			first.Await("task began").Signal(syscall.SIGINT)
+			first.Await("shutdown signal received")
 			impatient, next := launch(command).Await(waiting), launch("run").Await(waiting)
 			code, _ := impatient.Term()
 			equal(t, "exit code of an interrupted wait", code, 0)

@@ -63,7 +63,11 @@ func newShop(t *testing.T) *shop {
 	return s
 }
 
-func (s *shop) write(name, text string) { rig.WriteFile(s.T, s.dir, name, text) }
+// write renames a whole file into place, so that no pause makes two saves of one.
+func (s *shop) write(name, text string) {
+	draft := rig.WriteFile(s.T, s.dir, name+"~", text)
+	rig.Must(s.T, os.Rename(draft, filepath.Join(s.dir, name)))
+}
 
 // save gives the program a word, and the body of its setup's last call.
 func (s *shop) save(word, prepare string) {
@@ -72,7 +76,7 @@ func (s *shop) save(word, prepare string) {
 }
 
 func (s *shop) goRunDev() {
-	env := append(rig.GoEnv(), fmt.Sprint("PORT=", s.port), "TMPDIR="+s.temp)
+	env := append(rig.GoEnv(), fmt.Sprint("PORT=", s.port), "TMPDIR="+s.temp, "RELOAD_TIMEOUT=10m")
 	cmd := rig.Command(env, "go", "run", "-ldflags=-s -w", "-tags=shop", "./cmd/shop", "dev")
 	cmd.Dir = s.dir
 	s.Process = rig.Start(s.T, cmd)
@@ -80,21 +84,26 @@ func (s *shop) goRunDev() {
 
 func (s *shop) get() string { return do(s.port, "GET /", "") }
 
+// until allows for a build with a cold cache, on a slow machine that runs other tests.
+func (s *shop) until(what string, holds func() bool) {
+	s.Helper()
+	if !rig.Within(8*time.Minute, func() bool { return s.Exited() || holds() }) || s.Exited() {
+		s.Fatal("dev has exited, or took too long, before: ", what)
+	}
+}
+
 func (s *shop) awaitAnswer(part string) (answer string) {
 	s.Helper()
-	rig.Until(s.T, part, func() bool {
+	s.until(part, func() bool {
 		answer = s.get()
-		return strings.Contains(answer, part) || s.Exited()
+		return strings.Contains(answer, part)
 	})
-	has(s.T, answer, part)
 	return answer
 }
 
-// awaitLog allows each build the time that Await allows the whole process.
 func (s *shop) awaitLog(text string, n int) {
 	s.Helper()
-	rig.Until(s.T, text, func() bool { return strings.Count(s.Log(), text) >= n || s.Exited() })
-	has(s.T, s.Log(), text)
+	s.until(text, func() bool { return strings.Count(s.Log(), text) >= n })
 }
 
 // interrupt presses Ctrl-C, and checks that nothing is left.

@@ -10,10 +10,14 @@ import (
 	"github.com/lastcall/lastcall/test/rig"
 )
 
+// wellWithinALease tells what is done at once from what waits for a lease to run
+// out, which takes 18 s or more. A slow machine may take seconds to start a child.
+const wellWithinALease = 12 * time.Second
+
 func TestWorkRunsAgainAtOnceAfterACrashUnderSupervise(t *testing.T) {
 	s := newSite(t)
 	port := rig.Port()
-	cmd := s.command(testApp, port)
+	cmd := s.command(testApp, port, "WORKER_SHUTDOWN_TIMEOUT=10m")
 	cmd.Args = append(cmd.Args, "supervise")
 	parent := instance{rig.Start(t, cmd), port}
 	parent.Await("INF ready")
@@ -33,7 +37,7 @@ func TestWorkRunsAgainAtOnceAfterACrashUnderSupervise(t *testing.T) {
 		rig.Must(t, syscall.Kill(pid, syscall.SIGKILL))
 		then()
 		t.Log(what, "took", time.Since(killed))
-		within(t, what, time.Since(killed), 2*time.Second)
+		within(t, what, time.Since(killed), wellWithinALease)
 	}
 
 	crash("running again in a new child", nthChild(1), func() { parent.AwaitCount("endless began", 4) })

@@ -17,6 +17,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -141,9 +142,15 @@ func TestGRPCAndConnect(t *testing.T) {
 	err = i.client.Invoke(t.Context(), "/made.Up/Name", new(rpcMessage), new(rpcMessage))
 	equal(t, "an unknown method", status.Code(err), codes.Unimplemented)
 
-	i.Await("path=/made.Up/Name")
+	// A call is logged and counted after its client has the answer.
+	i.Await("path=/made.Up/Name").AwaitCount("path=/grpc.health.v1.Health/Check", 2)
 	has(t, i.Log(), "listener=rpc method=POST path=/grpc.health.v1.Health/Check", "grpc_status=5", "!WRN", "!ERR")
-	has(t, do(i.port+1, "GET /metrics", ""), `route="rpc:/grpc.health.v1.Health/Check"`, "!made.Up")
+	var metrics string
+	rig.Until(t, "the method is in the metrics", func() bool {
+		metrics = do(i.port+1, "GET /metrics", "")
+		return strings.Contains(metrics, `route="rpc:/grpc.health.v1.Health/Check"`)
+	})
+	has(t, metrics, "!made.Up")
 }
 
 func TestAnH2CWrapperIsHarmless(t *testing.T) {
@@ -176,6 +183,7 @@ func TestStreamsFinishInADrainOrAreCutAtItsTimeout(t *testing.T) {
 	i.Signal(syscall.SIGTERM)
 	equal(t, "the watcher", next(watch), "goodbye")
 	equal(t, "the watcher's end", next(watch), "EOF")
+	i.client.WaitForStateChange(t.Context(), connectivity.Ready) // GOAWAY may come after the goodbye
 	_, err := grpcEchoer(i.client)(t.Context(), "late")
 	equal(t, "a new call, with nowhere else to go", status.Code(err), codes.Unavailable)
 	rig.Must(t, errors.Join(echoOnce(polite, "during"), polite.CloseSend()))

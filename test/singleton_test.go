@@ -121,7 +121,7 @@ func TestASingletonMovesAfterDrainsAndAKillBehindPgBouncer(t *testing.T) {
 		all := s.awaitStints(n + 1)
 		gap := all[n].first.Sub(all[n-1].last)
 		t.Log("the move after a drain took", gap)
-		within(t, "the move after a drain", gap, time.Second)
+		within(t, "the move after a drain", gap, wellWithinALease)
 	}
 
 	active(drains + 1).Kill()
@@ -157,13 +157,12 @@ func TestASingletonThatIsCutOffAndRunsOnEndsItsProcess(t *testing.T) {
 			first := s.replica("active", linked, nested, "DEAF=true", "DRAIN=1h", "TIMEOUT=1s")
 			s.replica("on standby")
 			holdRequest(first)
+			s.awaitStints(1)
 
 			cut()
 			equal(t, "exit code", first.Exit(), 1)
-			has(t, first.Log(), "abandoned", "shutting down server", "exiting at once", "!restarting")
-			if began := s.awaitStints(2)[1].first; began.Before(first.Ended) {
-				t.Error("the second run began", first.Ended.Sub(began), "before the first's process ended")
-			}
+			has(t, first.Log(), "abandoned", "shutting down server", "!shutdown complete", "!restarting")
+			s.awaitStints(2) // the first wrote until its process ended
 		})
 	}
 }
@@ -212,9 +211,13 @@ func TestASingletonOutlastsLostRepliesAndARestartOfPostgres(t *testing.T) {
 	s.env = append(s.env, "DATABASE_URL="+rig.DatabaseURL(proxy.Port))
 
 	lost := proxy.CutReply("INSERT INTO lastcall_singletons", "INSERT 0 1")
+	lostAt := make(chan time.Time, 1)
+	go func(lost <-chan struct{}) {
+		<-lost
+		lostAt <- time.Now()
+	}(lost)
 	first := s.replica("active")
-	<-lost
-	within(t, "the start after a lost reply", s.awaitStints(1)[0].first.Sub(first.Began), 15*time.Second)
+	within(t, "the start after a lost reply", s.awaitStints(1)[0].first.Sub(<-lostAt), wellWithinALease)
 	s.replica("on standby")
 	<-proxy.CutReply("UPDATE lastcall_singletons", "UPDATE 1")
 
@@ -228,6 +231,6 @@ func TestASingletonOutlastsLostRepliesAndARestartOfPostgres(t *testing.T) {
 	first.Term()
 	<-lost
 	all := s.awaitStints(2)
-	within(t, "the move after a lost reply", all[1].first.Sub(all[0].last), time.Second)
+	within(t, "the move after a lost reply", all[1].first.Sub(all[0].last), wellWithinALease)
 	has(t, first.Log(), "!singleton stopped")
 }

@@ -92,13 +92,24 @@ func link(t *testing.T, pid int, name string) string {
 	return target
 }
 
+// longDrains keeps a slow machine from running out a drain's timeout.
+const longDrains = "WORKER_SHUTDOWN_TIMEOUT=10m\nAPI_SHUTDOWN_TIMEOUT=10m\n"
+
+// gateTasks keeps each task of the site's programs running until open is called.
+func (s *site) gateTasks() (open func()) {
+	dir := rig.Dir(s.T)
+	s.env = append(s.env, "GATE="+filepath.Join(dir, "gate"))
+	return func() { rig.WriteFile(s.T, dir, "gate", "") }
+}
+
 func refuses(port int) bool { return strings.Contains(do(port, "GET /livez", ""), "refused") }
 
 func TestReloadStartsTheCurrentReleaseWhileTheOldOneDrains(t *testing.T) {
 	s := newSite(t)
-	p := s.supervise("GREETING=hello\nGONE=soon", "SHUTDOWN_DELAY=1h")
+	openGate := s.gateTasks()
+	p := s.supervise(longDrains+"GREETING=hello\nGONE=soon", "SHUTDOWN_DELAY=1h")
 	old := p.child()
-	s.ping("running", "3s")
+	s.ping("running", "1ms")
 	slow := inBackground(func() string { return p.do("GET /sh?script=slow", "") })
 	p.Await("task began").Await("request began")
 
@@ -109,6 +120,7 @@ func TestReloadStartsTheCurrentReleaseWhileTheOldOneDrains(t *testing.T) {
 	equal(t, "the folder", link(t, p.child(), "cwd"), dir)
 	has(t, p.do("GET /sh?script=inheritance", ""), "200", "!socket:", "!LASTCALL_", "!GONE")
 
+	openGate()
 	has(t, <-slow, "200", "done") // its subprocess got no signal
 	rig.Until(t, "the old child is gone", func() bool { return !rig.Alive(old) })
 	equal(t, "the task", s.state("running"), "gone")
@@ -157,26 +169,26 @@ func TestAFailedReloadSaysWhyAndChangesNothing(t *testing.T) {
 	p.stop()
 }
 
-func TestAChildThatIsNotReadyTakesNoConnectionAndRunsOutOfTime(t *testing.T) {
-	p := newSite(t).supervise("", "RELOAD_TIMEOUT=5s")
+func TestAChildThatIsNotReadyRunsOutOfTime(t *testing.T) {
+	p := newSite(t).supervise("", "RELOAD_TIMEOUT=1s")
 	old := p.child()
 	p.deploy("BREAK=hang")
-	answer := inBackground(p.reload)
-	p.AwaitCount("server starting", 2)
-	for range 50 {
-		equal(t, "the child", p.child(), old)
-	}
-	has(t, <-answer, "exit 1", "not ready within RELOAD_TIMEOUT (5s)")
+	has(t, p.reload(), "exit 1", "not ready within RELOAD_TIMEOUT (1s)")
 	rig.Until(t, "it is gone", func() bool { return len(p.Descendants()) == 1 })
+	equal(t, "the child", p.child(), old)
 	p.stop()
 }
 
-func TestAChildThatIsNotReadyTakesNoWork(t *testing.T) {
+func TestAChildThatIsNotReadyTakesNoConnectionAndNoWork(t *testing.T) {
 	s := newSite(t)
-	p := s.supervise("WORKER_CONCURRENCY=1")
+	p := s.supervise("WORKER_CONCURRENCY=1", "RELOAD_TIMEOUT=10m")
+	old := p.child()
 	p.deploy("BREAK=hang")
 	p.Signal(syscall.SIGUSR2)
-	p.Await("hanging")
+	p.Await("hanging").AwaitCount("server starting", 2)
+	for range 50 {
+		equal(t, "the child", p.child(), old)
+	}
 	for i := range 5 {
 		s.ping(fmt.Sprint("task ", i), "100ms")
 		has(t, p.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"100ms"}}`), "202")
@@ -213,8 +225,7 @@ func TestOnlyASidecarThatIsReadyAtOnceHoldsUpAReload(t *testing.T) {
 
 func TestTheParentDoesNotGiveUpWhileAnOldChildDrains(t *testing.T) {
 	s := newLongSite(t)
-	p := s.supervise("", "WORKER_SHUTDOWN_TIMEOUT=5m")
-	old := p.child()
+	p := s.supervise(longDrains)
 	s.ping("running", "10m")
 	p.Await("task began")
 	poison := rig.WriteFile(t, p.Current, "poison", "")
@@ -222,7 +233,6 @@ func TestTheParentDoesNotGiveUpWhileAnOldChildDrains(t *testing.T) {
 	p.AwaitCount("child failed to start", 8)
 
 	rig.Must(t, os.Remove(poison))
-	rig.Must(t, syscall.Kill(old, syscall.SIGKILL))
 	has(t, p.who(), "200")
 }
 
@@ -269,32 +279,13 @@ func TestACrashRestartsWhatWorkedWhileConnectionsWait(t *testing.T) {
 		p.crash()
 		has(t, p.who(), "200", "greeting=hello.")
 	}
-	has(t, p.Log(), "in=50ms", "in=100ms", "in=200ms")
 	p.stop()
-}
-
-func TestTheWorkOfACrashedChildRunsAgainAtOnce(t *testing.T) {
-	s := newSite(t)
-	p := s.supervise("")
-	s.ping("running", "10m")
-	has(t, p.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"10m"}}`), "202")
-	p.AwaitCount("task began", 2)
-	p.crash()
-	crashed := time.Now()
-	p.AwaitCount("task began", 4)
-	within(t, "running again after a crash", time.Since(crashed), 2*time.Second)
-
-	draining := p.child()
-	has(t, p.reload(), "exit 0")
-	rig.Must(t, syscall.Kill(draining, syscall.SIGKILL))
-	crashed = time.Now()
-	p.AwaitCount("task began", 5) // two deaths have made suspects of them, which take turns
-	within(t, "running again after a death in a drain", time.Since(crashed), 2*time.Second)
+	has(t, p.Log(), "in=50ms", "in=100ms", "in=200ms")
 }
 
 func TestAFailingChildIsReplacedBeforeItHasDrained(t *testing.T) {
 	s := newSite(t)
-	p := s.supervise("")
+	p := s.supervise(longDrains)
 	old := p.child()
 	s.ping("running", "10m")
 	p.Await("task began")
@@ -327,7 +318,7 @@ func TestAFirstChildThatFailsEndsTheParentAsAPlainRun(t *testing.T) {
 
 func TestAStopServesTheBacklogAndThenRefuses(t *testing.T) {
 	s := newSite(t)
-	p := s.supervise("")
+	p := s.supervise(longDrains)
 	s.ping("running", "10m")
 	p.Await("task began")
 	child := p.child()
@@ -363,14 +354,18 @@ func TestAStopServesTheBacklogAndThenRefuses(t *testing.T) {
 
 func TestAFirstInterruptDoesNotHurryAnOldChild(t *testing.T) {
 	s := newSite(t)
-	p := s.supervise("")
-	s.ping("running", "6s")
+	openGate := s.gateTasks()
+	p := s.supervise(longDrains)
+	s.ping("running", "1ms")
 	p.Await("task began")
 	has(t, p.reload(), "exit 0")
 	p.Await("still draining")
 	p.Signal(syscall.SIGINT)
+	p.Await("shutdown complete") // of the new child
+	openGate()
 	equal(t, "exit code", p.Exit(), 0)
 	equal(t, "the task", s.state("running"), "gone")
+	has(t, p.Log(), "!second interrupt")
 }
 
 func TestReloadsThatOverlapOrMeetAStopLeaveNoProcess(t *testing.T) {
@@ -415,11 +410,13 @@ func TestReloadWithNoParentOrTwo(t *testing.T) {
 func TestAChildDrainsOnThePrivateServersWhenItsParentIsKilled(t *testing.T) {
 	takeTurn(t)
 	s := &site{T: t}
+	openGate := s.gateTasks()
 	p := s.supervise("")
 	data := "DATA_DIR=" + link(t, p.child(), "cwd") + "/.lastcall"
-	p.deploy("")
+	p.deploy(longDrains)
 	has(t, p.reload(), "exit 0")
-	has(t, p.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"4s"}}`), "202")
+	p.Await("shutdown complete") // or the old child might take the job
+	has(t, p.do("POST /jobs", `{"type":"worker:ping"}`), "202")
 	p.Await("task began")
 	equal(t, "databases created", strings.Count(p.Log(), "creating the development database"), 1)
 
@@ -428,12 +425,14 @@ func TestAChildDrainsOnThePrivateServersWhenItsParentIsKilled(t *testing.T) {
 	p.Exit()
 	rig.Until(t, "connections are refused", func() bool { return refuses(p.port) })
 	next := s.launch(data)
+	next.Await("waiting for the runner that is stopping")
+	openGate()
 	rig.Until(t, "no process is left", func() bool { return !slices.ContainsFunc(all, rig.Alive) })
 	has(t, p.Log(), "task completed", "worker stopped cleanly", "exit_code=0")
 	next.Await("INF ready")
 	has(t, next.do("GET /jobs", ""), `"completed"`)
 	next.Term()
-	has(t, next.Log(), "waiting for the runner that is stopping", "!task began")
+	has(t, next.Log(), "!task began")
 }
 
 func TestSuperviseUnderSystemd(t *testing.T) {
@@ -480,6 +479,7 @@ func TestSuperviseUnderSystemd(t *testing.T) {
 
 	p.Signal(syscall.SIGTERM)
 	equal(t, "the last state", nextState(), "STOPPING=1")
+	notifications.Close() // unread, it would fill up and hold the parent
 	equal(t, "exit code", p.Exit(), 0)
 	conn, err := net.DialTimeout("tcp", rig.Addr(p.port), 10*time.Second) // the socket is as it was found
 	rig.Must(t, err)

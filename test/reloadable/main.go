@@ -11,7 +11,9 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"time"
 
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/ping"
@@ -48,6 +50,7 @@ func setup(a *app.App) error {
 	})
 	worker.Handle(a.Tasks, ping.Type, func(ctx context.Context, p ping.Payload) error {
 		a.Log.InfoContext(ctx, "task began")
+		awaitGate(ctx)
 		return ping.Work(ctx, p)
 	})
 
@@ -76,6 +79,15 @@ func setup(a *app.App) error {
 	return nil
 }
 
+// awaitGate holds a task until the file that GATE names exists, if it names one.
+func awaitGate(ctx context.Context) {
+	for gate := os.Getenv("GATE"); gate != "" && wait.For(ctx, 10*time.Millisecond); {
+		if _, err := os.Stat(gate); err == nil {
+			return
+		}
+	}
+}
+
 // sidecar is like one with a fixed port: a second one fails, though not at once,
 // and the first answers for it meanwhile. However slow the machine, it binds
 // nothing before Ready has been called.
@@ -99,5 +111,5 @@ func sidecar(lock string) supervisor.Child {
 var scripts = map[string]string{
 	"inheritance": "ls -l /proc/self/fd; env",
 	"orphans":     "for i in 1 2 3 4 5 6 7 8; do sleep 0.2 >/dev/null 2>&1 & done",
-	"slow":        "sleep 2; echo done",
+	"slow":        `until [ -e "$GATE" ]; do sleep 0.1; done; echo done`,
 }
