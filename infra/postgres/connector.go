@@ -24,6 +24,7 @@ const headStart = 300 * time.Millisecond
 type connector struct {
 	settings
 	sockets *sockets.Set
+	cancels *sockets.Set // those of requests to cancel a query
 	alarms  *alarms
 
 	own              bool // for lastcall's statements; see ownSettings
@@ -180,7 +181,8 @@ func (c connector) open(ctx context.Context, host pq.Config) (*connection, error
 		return nil, err
 	}
 	began := time.Now()
-	conn := &connection{line: &line{sockets: c.sockets, dialer: c.dialer}, alarms: c.alarms, own: c.own}
+	line := &line{sockets: c.sockets, cancels: c.cancels, dialer: c.dialer}
+	conn := &connection{line: line, alarms: c.alarms, own: c.own}
 	inner.Dialer(conn.line)
 	err = conn.line.during(ctx, func() error {
 		raw, err := inner.Connect(ctx)

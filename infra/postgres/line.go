@@ -13,12 +13,20 @@ import (
 // cancelGrace is how long a server has to confirm that it cancelled a query.
 const cancelGrace = 100 * time.Millisecond
 
+// A request to cancel has a socket of its own, which is left for the server to close.
+// PgBouncer 1.18 dies if a client hangs up on one that it is still passing on.
+const (
+	cancelPatience        = 15 * time.Second
+	cancelPatienceAtClose = 400 * time.Millisecond
+)
+
 // A line is the socket under one connection, and that connection's
 // [github.com/lib/pq.Dialer]. lib/pq ignores contexts in the handshake, and
 // later only asks the server to cancel, which a frozen one never does. To hang
 // up ends any wait.
 type line struct {
 	sockets *sockets.Set
+	cancels *sockets.Set
 	dialer  *net.Dialer
 	muted   atomic.Bool // what is written is not sent
 
@@ -32,15 +40,11 @@ func (l *line) DialContext(ctx context.Context, network, addr string) (net.Conn,
 	cancelling := l.established // lib/pq dials again for nothing else
 	l.mu.Unlock()
 	if cancelling {
-		time.AfterFunc(cancelGrace, l.hangUp) // lib/pq drops the connection either way
+		return l.dialToCancel(ctx, network, addr)
 	}
 	socket, err := l.sockets.DialWith(ctx, l.dialer, network, addr)
 	if err != nil {
 		return nil, err
-	}
-	if cancelling {
-		time.AfterFunc(10*cancelGrace, func() { _ = socket.Close() })
-		return socket, nil
 	}
 	l.hangUp() // an earlier try, as with sslmode=prefer
 	l.mu.Lock()
@@ -50,6 +54,16 @@ func (l *line) DialContext(ctx context.Context, network, addr string) (net.Conn,
 		_ = socket.Close()
 	}
 	return mutable{socket, &l.muted}, nil
+}
+
+func (l *line) dialToCancel(ctx context.Context, network, addr string) (net.Conn, error) {
+	time.AfterFunc(cancelGrace, l.hangUp) // lib/pq drops the connection either way
+	socket, err := l.cancels.DialWith(ctx, l.dialer, network, addr)
+	if err != nil {
+		return nil, err
+	}
+	_ = socket.SetDeadline(time.Now().Add(cancelPatience)) // it fails only on a closed socket
+	return socket, nil
 }
 
 type mutable struct {

@@ -56,7 +56,7 @@ func Open(cfg config.Config, log *slog.Logger) (*Pool, error) {
 		db.SetConnMaxIdleTime(cfg.DatabaseIdleTime)
 		return db
 	}
-	plain := connector{settings: settings, sockets: sockets.NewSet(), alarms: &alarms{}}
+	plain := connector{settings: settings, sockets: sockets.NewSet(), cancels: sockets.NewSet(), alarms: &alarms{}}
 	oneTrip := plain
 	oneTrip.binaryParameters = true
 	own := oneTrip
@@ -141,4 +141,5 @@ func (p *Pool) Close() {
 		_ = db.Close() // only the goodbye can fail
 	}
 	cut()
+	p.connector.cancels.CutAfter(cancelPatienceAtClose)
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/lastcall/lastcall/infra/wait"
 )
 
 // ErrCut is the error of a dial after [Set.Cut].
@@ -20,12 +22,14 @@ type Set struct {
 	cut  context.CancelFunc
 	mu   sync.Mutex
 	open map[*conn]struct{}
+
+	someClosed chan struct{}
 }
 
 // NewSet returns an empty set.
 func NewSet() *Set {
 	life, cut := context.WithCancel(context.Background())
-	return &Set{life: life, cut: cut, open: map[*conn]struct{}{}}
+	return &Set{life: life, cut: cut, open: map[*conn]struct{}{}, someClosed: make(chan struct{}, 1)}
 }
 
 // NewDialer returns the dialer of [Set.Dial]. Its connections notice within
@@ -72,6 +76,23 @@ func (s *Set) Cut() {
 	}
 }
 
+// CutAfter is Cut, but first gives the open connections some time to be closed.
+func (s *Set) CutAfter(patience time.Duration) {
+	s.cut()
+	defer s.Cut()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	for !s.isEmpty() && ctx.Err() == nil {
+		wait.ForOr(ctx, patience, s.someClosed)
+	}
+}
+
+func (s *Set) isEmpty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.open) == 0
+}
+
 type conn struct {
 	net.Conn
 	set *Set
@@ -81,6 +102,7 @@ func (c *conn) Close() error {
 	c.set.mu.Lock()
 	delete(c.set.open, c)
 	c.set.mu.Unlock()
+	wait.Wake(c.set.someClosed)
 	return c.Conn.Close()
 }
 
