@@ -122,6 +122,23 @@ func TestMigrateWhenStartUpDoesNot(t *testing.T) {
 	s.start("MIGRATE_ON_START=false")
 }
 
+func TestOperatorsSeeAJobThatIsHeld(t *testing.T) {
+	s := newSite(t)
+	p, admin := s.startWithAdmin()
+	for range 2 {
+		has(t, p.do("POST /jobs", `{"type":"endless","payload":{},"in_order":"k"}`), "202")
+	}
+	p.Await("endless began")
+	for path, want := range map[string]string{
+		"/metrics": `lastcall_queue_jobs{queue="default",state="held"} 1`,
+		"/":        "<dt>Held<dd>1<",
+	} {
+		rig.Until(t, path+" has "+want, func() bool { return strings.Contains(do(admin, "GET "+path, ""), want) })
+	}
+	words := strings.Join(strings.Fields(s.run("status")), " ")
+	has(t, words, "OLDEST HELD", "default 0 1 0 0 0 0s 1")
+}
+
 func TestTheHistoryKeepsEachShutdownAndEachDeath(t *testing.T) {
 	s := newSite(t)
 	killed := s.start("SERVICES=api")

@@ -130,6 +130,7 @@ func TestACommandOwnsItsOutputAndExitCode(t *testing.T) {
 	has(t, s.run("add-user", "--help"), "exit 0", "the user's name")
 	has(t, s.run("end", "7"), "exit 7", "client closed", "!myapp:")
 	has(t, s.run("end", "256"), "exit 1")
+	has(t, s.run("end", "wrapped-256"), "exit 1")
 	has(t, s.run("end", "wrapped"), "exit 4", "myapp: two rows differ")
 	has(t, s.run("end", "error"), "exit 1", "client closed", "myapp: no such user")
 	has(t, s.run("end", "panic"), "exit 1", "client closed", "panic: a bug")

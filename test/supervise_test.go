@@ -183,7 +183,7 @@ func TestAChildThatIsNotReadyTakesNoConnectionAndNoWork(t *testing.T) {
 	s := newSite(t)
 	p := s.supervise("WORKER_CONCURRENCY=1", "RELOAD_TIMEOUT=10m")
 	old := p.child()
-	p.deploy("BREAK=hang")
+	p.deploy("BREAK=hang\nPING_SCHEDULE=@daily")
 	p.Signal(syscall.SIGUSR2)
 	p.Await("hanging").AwaitCount("server starting", 2)
 	for range 50 {
@@ -196,12 +196,14 @@ func TestAChildThatIsNotReadyTakesNoConnectionAndNoWork(t *testing.T) {
 	p.AwaitCount("task completed", 10)
 	equal(t, "workers started", strings.Count(p.Log(), "worker starting"), 1)
 	equal(t, "workers that had jobs", s.count("(SELECT DISTINCT worker FROM lastcall_jobs) w"), 1)
+	equal(t, "schedules begun", s.count("lastcall_schedules"), 0)
 	p.stop()
 }
 
 func TestASidecarThatCannotRunTwiceFailsTheReload(t *testing.T) {
 	p := newSite(t).supervise("", "SIDECAR_LOCK="+filepath.Join(rig.Dir(t), "lock"))
 	old := p.child()
+	p.deploy("LINGER=1500ms") // so it has failed, but not exited, when its trial ends
 	has(t, p.reload(), "exit 1", "reload failed", "sidecar", "address in use")
 	equal(t, "the child", p.child(), old)
 	p.stop()

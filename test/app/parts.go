@@ -101,6 +101,8 @@ func commands(a *app.App) {
 			return errors.New("no such user")
 		case "wrapped":
 			return fmt.Errorf("two rows differ: %w", app.ExitCode(4))
+		case "wrapped-256":
+			return fmt.Errorf("many rows differ: %w", app.ExitCode(256))
 		}
 		code, _ := strconv.Atoi(args[0])
 		return app.ExitCode(code)

@@ -17,6 +17,7 @@ import (
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/ping"
+	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
 	"github.com/lastcall/lastcall/supervisor/process"
@@ -54,6 +55,9 @@ func setup(a *app.App) error {
 		return ping.Work(ctx, p)
 	})
 
+	if spec := a.Config.PingSchedule; spec != "" {
+		a.Schedule(scheduler.Entry{Spec: spec, Type: ping.Type})
+	}
 	if lock := os.Getenv("SIDECAR_LOCK"); lock != "" {
 		a.Resource(sidecar(lock))
 	}
@@ -73,6 +77,8 @@ func setup(a *app.App) error {
 		case err := <-fail:
 			return err
 		case <-ctx.Done():
+			linger, _ := time.ParseDuration(os.Getenv("LINGER")) // none if it is not set
+			time.Sleep(linger)
 			return nil
 		}
 	})})
