@@ -118,24 +118,7 @@ func (b *Broker) draw(total int) (drawn *lane) {
 // stays on the broker's lists until Redis has confirmed it.
 func (b *Broker) send(ctx context.Context, x exchange) error {
 	now := time.Now()
-	args := append(make([]any, 0, 5+3*len(b.lanes)+2*len(x.done)), x.token, now.Add(lease).Unix(), now.UTC().Format(time.DateOnly), now.Add(statsTTL).Unix())
-	args = append(args, b.share.MayIsolate())
-	var asked []*lane
-	for _, i := range rand.Perm(len(b.lanes)) { // the first may use up the room for large tasks
-		l, head := b.lanes[i], len(args)
-		args = append(args, l.prefix, x.wanted[l], 0)
-		for _, c := range x.done {
-			if c.lane == l {
-				args = append(args, c.ID, c.token)
-			}
-		}
-		if done := (len(args) - head - 3) / 2; done+x.wanted[l] > 0 {
-			args[head+2], asked = done, append(asked, l)
-		} else {
-			args = args[:head]
-		}
-	}
-
+	args, asked := b.arguments(x, now)
 	client := b.Client
 	if len(x.wanted) > 0 && b.fetchWait > 0 {
 		client = client.WithTimeout(b.fetchWait)
@@ -189,6 +172,38 @@ func (b *Broker) send(ctx context.Context, x exchange) error {
 	}
 	b.receive(fetched)
 	return err
+}
+
+// arguments returns those of exchange.lua, and the lanes that they name.
+func (b *Broker) arguments(x exchange, now time.Time) (args []any, asked []*lane) {
+	today := now.UTC().Format(time.DateOnly)
+	args = make([]any, 0, 5+3*len(b.lanes)+2*len(x.done))
+	args = append(args, x.token, now.Add(lease).Unix(), today, now.Add(statsTTL).Unix(), b.share.MayIsolate())
+	for _, i := range rand.Perm(len(b.lanes)) { // the first may use up the room for large tasks
+		l := b.lanes[i]
+		head := len(args)
+		args = append(args, l.prefix, x.wanted[l], 0)
+		done, lastToken := 0, ""
+		for _, c := range x.done {
+			if c.lane != l {
+				continue
+			}
+			done++
+			if c.token == lastToken {
+				args = append(args, c.ID, "")
+			} else {
+				args = append(args, c.ID, c.token)
+			}
+			lastToken = c.token
+		}
+		if done+x.wanted[l] == 0 {
+			args = args[:head]
+			continue
+		}
+		args[head+2] = done
+		asked = append(asked, l)
+	}
+	return args, asked
 }
 
 // loadLarge fills in the messages that an exchange left out.
