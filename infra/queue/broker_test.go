@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -19,10 +21,16 @@ import (
 // serve runs an asynq server of two slots on a broker.
 func serve(t *testing.T, rdb *redis.Client, handle asynq.HandlerFunc) {
 	t.Helper()
+	serveWith(t, rdb, 2, handle)
+}
+
+func serveWith(t *testing.T, rdb *redis.Client, concurrency int, handle asynq.HandlerFunc) {
+	t.Helper()
 	queues, own := map[string]int{"default": 1}, redis.NewClient(&redis.Options{Network: "unix", Addr: rdb.Options().Addr})
-	broker := queue.NewBroker(own, "live", queues, 2, slots.NewPool(2, nil).NewSource(), slog.New(slog.DiscardHandler))
+	share := slots.NewPool(concurrency, nil).NewSource()
+	broker := queue.NewBroker(own, "live", queues, concurrency, share, slog.New(slog.DiscardHandler))
 	server := asynq.NewServerFromRedisClient(broker, asynq.Config{
-		Concurrency: 2, Queues: queues, LogLevel: asynq.FatalLevel,
+		Concurrency: concurrency, Queues: queues, LogLevel: asynq.FatalLevel,
 	})
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan struct{})
@@ -124,6 +132,35 @@ func TestAVerdictOnATaskThatWentElsewhereIsIgnored(t *testing.T) {
 				t.Errorf("%+v, %v", task, err)
 			}
 		})
+	}
+}
+
+func TestOnlyFinishedTasksLeaveTheActiveList(t *testing.T) {
+	const tasks, slowEvery = 600, 50
+	rdb := connect(t)
+	var all []*asynq.Task
+	var slow []string // the newest first, as in the list
+	for i := range tasks {
+		id, kind := strconv.Itoa(i), "quick"
+		if i%slowEvery == 0 {
+			kind = "slow"
+			slow = slices.Insert(slow, 0, id)
+		}
+		all = append(all, asynq.NewTask(kind, nil, asynq.TaskID(id)))
+	}
+	queue.NewClient(rdb).EnqueueMany(t.Context(), all)
+	serveWith(t, rdb, 40, func(_ context.Context, task *asynq.Task) error {
+		if task.Type() == "slow" {
+			<-t.Context().Done()
+		}
+		return nil
+	})
+	apptest.Eventually(t, "the quick ones are done", func() bool {
+		n, _ := rdb.Get(t.Context(), "asynq:{default}:processed").Int()
+		return n == tasks-len(slow)
+	})
+	if active := rdb.LRange(t.Context(), "asynq:{default}:active", 0, -1).Val(); !slices.Equal(active, slow) {
+		t.Errorf("active: %v, want %v", active, slow)
 	}
 }
 

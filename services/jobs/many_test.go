@@ -89,6 +89,33 @@ func TestManyJobsAreStoredAsTheyAreReturned(t *testing.T) {
 	})
 }
 
+func TestEachOfManyKeepsItsOwnOptionsAndPayload(t *testing.T) {
+	eachWay(t, func(t *testing.T, a *apptest.App, submit submitMany) {
+		first := []jobs.Option{jobs.Queue("low"), jobs.MaxAttempts(3), jobs.Timeout(time.Minute)}
+		drafts := []jobs.Draft{
+			draft("line\nbreak", first...),
+			draft("like the first", first...),
+			{Type: "other", Payload: []byte("\n\"indented\"\r\n")},
+			draft("like the first again", first...),
+		}
+		if _, err := submit(drafts); err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		err := a.DB.Select(&got, `SELECT concat_ws(' ', type, queue, max_attempts, timeout_ms, payload_bytes, payload)
+			FROM lastcall_jobs ORDER BY id`)
+		want := []string{
+			`t low 3 60000 13 "line\nbreak"`,
+			`t low 3 60000 16 "like the first"`,
+			`other default 25 1800000 10 "indented"`,
+			`t low 3 60000 22 "like the first again"`,
+		}
+		if err != nil || !slices.Equal(got, want) {
+			t.Errorf("%q, %v", got, err)
+		}
+	})
+}
+
 func describe(j jobs.Job) string {
 	return fmt.Sprintln(j.Type, j.Queue, string(j.Payload), j.Status, j.MaxAttempts, j.IdempotencyKey, j.Unique,
 		j.Tenant, j.Keys, j.CreatedAt.UnixMicro(), j.RunAt.UnixMicro())

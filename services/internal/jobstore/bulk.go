@@ -194,9 +194,9 @@ func (b *Bulk) insertPlain(ctx context.Context, db sqlx.QueryerContext, entries 
 func rowsOf(entries []entry) *newRows {
 	bytes := 0
 	for _, e := range entries {
-		bytes += len(e.Payload)
+		bytes += len(e.Payload) + 1
 	}
-	rows := &newRows{payloads: make([]byte, 0, bytes)}
+	rows := &newRows{ids: make([]string, 0, len(entries)), payloads: make([]byte, 0, bytes)}
 	for _, e := range entries {
 		rows.add(e.Submission, e.ordinal)
 	}

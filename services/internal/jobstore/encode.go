@@ -1,6 +1,7 @@
 package jobstore
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,6 +46,9 @@ func encode(value any) (_ json.RawMessage, err error) {
 }
 
 func hasRefusedEscape(data []byte) bool {
+	if !bytes.Contains(data, []byte(`\u`)) {
+		return false
+	}
 	for {
 		match := escapes.FindSubmatchIndex(data)
 		if match == nil {

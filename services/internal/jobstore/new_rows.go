@@ -6,28 +6,32 @@ import (
 	"github.com/lib/pq"
 )
 
-// newRows are the jobs of one insert, as an array for each column. The last three
-// end with their last value that is not NULL, as most jobs have none.
+// newRows are the jobs of one insert, as lastcall_new_rows takes them.
 type newRows struct {
-	ids, types, queues, headers        pq.StringArray
-	offsets, sizes, attempts, timeouts pq.Int64Array
-	payloads                           []byte
-	runAts, terms                      []sql.NullString
-	ordinals                           []sql.NullInt64
+	ids      pq.StringArray
+	payloads []byte // one to a line; compact JSON has no line breaks
+
+	types, queues, headers []string
+	attempts, timeouts     []int64
+
+	// These end with their last value that is not NULL, as most jobs have none.
+	runAts, terms []sql.NullString
+	ordinals      []sql.NullInt64
 }
 
 // add appends a job. Its ordinal is 0 if none was reserved.
 func (r *newRows) add(sub *Submission, ordinal int64) {
 	row := len(r.ids)
 	r.ids = append(r.ids, sub.ID)
-	r.types = append(r.types, sub.Type)
-	r.queues = append(r.queues, sub.Queue)
-	r.offsets = append(r.offsets, int64(len(r.payloads)))
-	r.sizes = append(r.sizes, int64(len(sub.Payload)))
+	if row > 0 {
+		r.payloads = append(r.payloads, '\n')
+	}
 	r.payloads = append(r.payloads, sub.Payload...)
-	r.headers = append(r.headers, sub.headers)
-	r.attempts = append(r.attempts, int64(sub.MaxAttempts))
-	r.timeouts = append(r.timeouts, sub.Timeout.Milliseconds())
+	r.types = appendIfOther(r.types, row, sub.Type)
+	r.queues = appendIfOther(r.queues, row, sub.Queue)
+	r.headers = appendIfOther(r.headers, row, sub.headers)
+	r.attempts = appendIfOther(r.attempts, row, int64(sub.MaxAttempts))
+	r.timeouts = appendIfOther(r.timeouts, row, sub.Timeout.Milliseconds())
 	if !sub.RunAt.IsZero() {
 		r.runAts = appendAt(r.runAts, row, sub.runAt())
 	}
@@ -45,10 +49,22 @@ func appendAt[T any](column []T, row int, value T) []T {
 	return append(column, value)
 }
 
-// args returns a statement's first twelve arguments, and then more.
+// appendIfOther keeps a column that ends with its last value that is not the first's.
+// In most batches that is one value.
+func appendIfOther[T comparable](column []T, row int, value T) []T {
+	if row > 0 && value == column[0] {
+		return column
+	}
+	for len(column) < row {
+		column = append(column, column[0])
+	}
+	return append(column, value)
+}
+
+// args returns a statement's first ten arguments, and then more.
 func (r *newRows) args(more ...any) []any {
 	return append([]any{
-		r.ids, r.types, r.queues, r.payloads, r.offsets, r.sizes, r.headers, r.attempts, r.timeouts,
-		pq.Array(r.runAts), pq.Array(r.terms), pq.Array(r.ordinals),
+		r.ids, r.payloads, pq.Array(r.types), pq.Array(r.queues), pq.Array(r.headers), pq.Array(r.attempts),
+		pq.Array(r.timeouts), pq.Array(r.runAts), pq.Array(r.terms), pq.Array(r.ordinals),
 	}, more...)
 }

@@ -1,17 +1,16 @@
--- It is lastcall_submit for jobs with idempotency keys ($13, with their fingerprints in $14) or unique
--- keys ($15), and takes the keys in the order given. It returns the time, and the jobs that it wrote.
+-- It is lastcall_submit for jobs with idempotency keys ($11, with their fingerprints in $12) or unique
+-- keys ($13), and takes the keys in the order given. It returns the time, and the jobs that it wrote.
 WITH stored AS (
     INSERT INTO lastcall_jobs AS j (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
         created_at, run_at, idempotency_key, fingerprint, unique_key, keyed, line, ordinal, tenant, keys, maximums)
-    SELECT s.id, s.type, s.queue, convert_from(substring($4::bytea FROM s.start + 1 FOR s.size), 'UTF8')::json, s.size,
-        nullif(s.headers, '')::json, s.max_attempts, s.timeout_ms,
-        statement_timestamp(), coalesce(s.run_at, statement_timestamp()),
-        nullif(s.idempotency_key, ''), nullif(s.fingerprint, ''), nullif(s.unique_key, ''),
-        s.line IS NOT NULL, s.line, coalesce(s.ordinal, 0), s.tenant, s.keys, s.maximums
-    FROM unnest($1::uuid[], $2::text[], $3::text[], $5::integer[], $6::integer[], $7::text[], $8::integer[], $9::bigint[],
-        $10::timestamptz[], $11::lastcall_terms[], $12::bigint[], $13::text[], $14::text[], $15::text[])
-        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at,
-            line, in_order, tenant, keys, maximums, ordinal, idempotency_key, fingerprint, unique_key)
+    SELECT id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
+        statement_timestamp(), run_at, idempotency_key, fingerprint, unique_key,
+        (terms).line IS NOT NULL, (terms).line, coalesce(ordinal, 0), (terms).tenant, (terms).keys, (terms).maximums
+    FROM ROWS FROM (
+        lastcall_new_rows($1, $2, $3, $4, $5, $6, $7, $8, $9, $10),
+        unnest($11::text[]), unnest($12::text[]), unnest($13::text[])
+    ) AS s(id, payload, payload_bytes, type, queue, headers, max_attempts, timeout_ms, run_at, terms, ordinal,
+        idempotency_key, fingerprint, unique_key)
     {on conflict}
     RETURNING id, queue, type, run_at, keyed, line, tenant, maximums
 ), turns AS (

@@ -2,38 +2,58 @@
 
 -- +goose Up
 
--- lastcall_submit stores a batch of jobs. Their payloads come end to end, which
--- spares both sides the quoting that an array needs. A job in an order takes the
--- next ordinal, unless one was reserved for it.
+-- lastcall_new_rows turns the columns of a batch into rows. The payloads come one to
+-- a line, which spares both sides the quoting that an array needs. An array may end
+-- early: the next five then repeat their first value, and the last three are NULL.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_new_rows(
+    ids uuid[], payloads text, types text[], queues text[], all_headers text[], attempt_limits integer[],
+    timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[], ordinals bigint[]
+) RETURNS TABLE (
+    id uuid, payload json, payload_bytes integer, type text, queue text, headers json, max_attempts integer,
+    timeout_ms bigint, run_at timestamptz, terms lastcall_terms, ordinal bigint
+) LANGUAGE sql STABLE AS $$
+    SELECT id, payload::json, octet_length(payload), coalesce(type, types[1]), coalesce(queue, queues[1]),
+        nullif(coalesce(headers, all_headers[1]), '')::json, coalesce(max_attempts, attempt_limits[1]),
+        coalesce(timeout_ms, timeouts_ms[1]), coalesce(run_at, statement_timestamp()), terms, ordinal
+    FROM ( -- unnest in FROM would first copy each array, to the disk if it is large
+        SELECT unnest(ids) AS id, unnest(string_to_array(payloads, E'\n')) AS payload, unnest(types) AS type,
+            unnest(queues) AS queue, unnest(all_headers) AS headers, unnest(attempt_limits) AS max_attempts,
+            unnest(timeouts_ms) AS timeout_ms, unnest(run_ats) AS run_at, unnest(all_terms) AS terms,
+            unnest(ordinals) AS ordinal) given
+$$;
+-- +goose StatementEnd
+
+-- lastcall_submit stores a batch of jobs. A job in an order takes the next ordinal,
+-- unless one was reserved for it.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_submit(
-    ids uuid[], types text[], queues text[], payloads bytea, offsets integer[], sizes integer[], all_headers text[],
-    attempt_limits integer[], timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[],
-    ordinals bigint[], announcements integer[]
+    ids uuid[], payloads text, types text[], queues text[], all_headers text[], attempt_limits integer[],
+    timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[], ordinals bigint[], announcements integer[]
 ) RETURNS timestamptz LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     created timestamptz := statement_timestamp();
+    n integer;
 BEGIN
-    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms, created_at, run_at,
-        keyed, line, ordinal, tenant, keys, maximums)
-    SELECT s.id, s.type, s.queue, convert_from(substring(payloads FROM s.start + 1 FOR s.size), 'UTF8')::json, s.size,
-        nullif(s.headers, '')::json, s.max_attempts, s.timeout_ms, created, coalesce(s.run_at, created),
-        s.line IS NOT NULL, s.line, CASE WHEN s.in_order THEN coalesce(s.ordinal, nextval('lastcall_ordinals')) ELSE 0 END,
-        s.tenant, s.keys, s.maximums
-    FROM unnest(ids, types, queues, offsets, sizes, all_headers, attempt_limits, timeouts_ms, run_ats, all_terms, ordinals)
-        AS s(id, type, queue, start, size, headers, max_attempts, timeout_ms, run_at, line, in_order, tenant, keys, maximums,
-            ordinal);
+    INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
+        created_at, run_at, keyed, line, ordinal, tenant, keys, maximums)
+    SELECT id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
+        created, run_at, (terms).line IS NOT NULL, (terms).line,
+        CASE WHEN (terms).in_order THEN coalesce(ordinal, nextval('lastcall_ordinals')) ELSE 0 END,
+        (terms).tenant, (terms).keys, (terms).maximums
+    FROM lastcall_new_rows(ids, payloads, types, queues, all_headers, attempt_limits, timeouts_ms, run_ats,
+        all_terms, ordinals);
     IF all_terms IS NOT NULL THEN
         INSERT INTO lastcall_turns
-        SELECT DISTINCT ON (s.line, s.queue, s.type)
-            s.line, s.id, coalesce(s.run_at, created), s.queue, s.type, coalesce(s.tenant, ''), s.maximums[1]
-        FROM unnest(ids, types, queues, run_ats, all_terms) AS s(id, type, queue, run_at, line, in_order, tenant, keys, maximums)
-        WHERE s.line IS NOT NULL ORDER BY s.line, s.queue, s.type, 3, 2;
+        SELECT DISTINCT ON ((terms).line, queue, type)
+            (terms).line, id, run_at, queue, type, coalesce((terms).tenant, ''), (terms).maximums[1]
+        FROM lastcall_new_rows(ids, NULL, types, queues, NULL, NULL, NULL, run_ats, all_terms, NULL)
+        WHERE (terms).line IS NOT NULL ORDER BY (terms).line, queue, type, run_at, id;
     END IF;
-    IF announcements IS NOT NULL THEN
-        PERFORM lastcall_announce(queues[n + 1], types[n + 1], all_terms[n + 1].line IS NOT NULL, coalesce(run_ats[n + 1], created))
-        FROM unnest(announcements) AS n;
-    END IF;
+    FOREACH n IN ARRAY coalesce(announcements, '{}') LOOP
+        PERFORM lastcall_announce(coalesce(queues[n + 1], queues[1]), coalesce(types[n + 1], types[1]),
+            all_terms[n + 1].line IS NOT NULL, coalesce(run_ats[n + 1], created));
+    END LOOP;
     RETURN created;
 END $$;
 -- +goose StatementEnd
