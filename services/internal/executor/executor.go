@@ -24,6 +24,7 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/slots"
+	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/inflight"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -73,14 +74,7 @@ type Executor struct {
 func (e *Executor) Progress() inflight.Progress { return e.running.Progress() }
 
 // IsDraining reports whether the drain has begun.
-func (e *Executor) IsDraining() bool {
-	select {
-	case <-e.draining:
-		return true
-	default:
-		return false
-	}
-}
+func (e *Executor) IsDraining() bool { return wait.IsClosed(e.draining) }
 
 // Run implements [supervisor.Service].
 func (e *Executor) Run(ctx context.Context, ready func()) error {
