@@ -50,13 +50,17 @@ func (t *trader) noteLane(lane jobstore.Lane, place jobstore.Cursor, due time.Ti
 func isAlarm(lane jobstore.Lane) bool { return lane.Keyed && lane.Type == "" }
 
 func (t *trader) learnOfKeys(news jobstore.KeyedNews, started []jobstore.Ref) {
-	t.keys.alarm = news.Alarm
+	t.keys.alarm = time.Time{}
+	if news.AlarmIn != nil {
+		seconds := min(*news.AlarmIn, time.Hour.Seconds())
+		t.keys.alarm = time.Now().Add(time.Duration(seconds * float64(time.Second)))
+	}
 	t.keys.started = nil
 	if news.ReportStarts {
 		t.keys.started = started
 	}
-	for _, round := range news.Rounds {
-		t.lanes.byName[round.Queue].afterTenant = round.AfterTenant
+	for queue, tenant := range news.AfterTenants {
+		t.lanes.byName[queue].afterTenant = tenant
 	}
 	for _, lane := range news.Ready {
 		t.noteLane(lane, jobstore.Cursor{}, time.Now())

@@ -164,14 +164,8 @@ func (w *Worker) readRow(rows *sql.Rows, deal *Deal) error {
 			_ = json.Unmarshal(headers, &c.Headers) // they only label the log
 		}
 		deal.Claims = append(deal.Claims, c)
-	case "tenant":
-		deal.Keyed.Rounds = append(deal.Keyed.Rounds, Round{Queue: queue.String, AfterTenant: status.String})
-	case "ready":
-		deal.Keyed.Ready = append(deal.Keyed.Ready, Lane{Queue: queue.String, Type: jobType.String, Keyed: true})
-	case "alarm":
-		deal.Keyed.Alarm = time.Now().Add(min(time.Duration(timeoutMS.Int64), 3_600_000) * time.Millisecond)
-	case "rated":
-		deal.Keyed.ReportStarts = true
+	case "news":
+		return json.Unmarshal(payload, &deal.Keyed)
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package jobstore
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/lib/pq"
 )
@@ -17,17 +16,15 @@ var (
 
 // KeyedNews is what only a deal in keyed jobs tells.
 type KeyedNews struct {
-	Rounds []Round
-	Ready  []Lane    // all that have a turn. One with no name is for any worker to sort.
-	Alarm  time.Time // when to trade again, even with no free slot; zero is never
+	AfterTenants map[string]string // how far each queue has gone round its tenants
+	Ready        []Lane            // all that have a turn. One with no name is for any worker to sort.
+	Woken        []Lane            // those that were waiting for a key that this deal freed
+	AlarmIn      *float64          // the seconds until a trade is needed, even with no free slot
 
 	// ReportStarts asks for the claims to be in the next offer's Started, once they
 	// have started. Their rates' spans begin then.
 	ReportStarts bool
 }
-
-// A Round is how far a queue has gone round its tenants.
-type Round struct{ Queue, AfterTenant string }
 
 // TradeKeyed is [Worker.Trade] for keyed jobs. All their outcomes must go this way,
 // as it also frees their keys. Workers take turns in it.
@@ -49,6 +46,9 @@ func (w *Worker) TradeKeyed(ctx context.Context, offer Offer) (Deal, error) {
 		return Deal{}, err
 	}
 
+	for i := range deal.Keyed.Ready {
+		deal.Keyed.Ready[i].Keyed = true
+	}
 	for _, want := range offer.Wants {
 		deal.Lanes = append(deal.Lanes, Progress{More: slices.Contains(deal.Keyed.Ready, want.Lane)})
 	}
