@@ -190,32 +190,37 @@ func jobBacklog(jobs int) func(*bench, contender) []float64 {
 	return func(b *bench, c contender) []float64 {
 		b.producer()
 		b.addJobs(jobs, "worker:ping", "low", "pending", "0")
-		inspector := asynq.NewInspectorFromRedisClient(b.redis.Client)
-		rig.Must(b, inspector.PauseQueue("low"))
-		workers := []*rig.Process{b.start(ours, "worker", "WORKER_CONCURRENCY=50")}
-		for c == fourWorkers && len(workers) < 4 {
-			workers = append(workers, b.start(ours, "worker", "WORKER_CONCURRENCY=50"))
-		}
-		if c == heldSnapshot {
-			tx := b.postgres.DB.MustBeginTx(background, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
-			defer tx.Rollback() //nolint:errcheck // it only holds the snapshot
-			tx.MustExec("SELECT FROM lastcall_jobs LIMIT 1")
-		}
-		rig.Must(b, inspector.UnpauseQueue("low"))
-
-		rig.Within(10*time.Minute, func() bool {
-			var left bool
-			rig.Must(b, b.postgres.DB.Get(&left, "SELECT finished_at IS NULL FROM lastcall_jobs ORDER BY id DESC LIMIT 1"))
-			return !left
-		})
-		for _, p := range workers {
-			p.Term()
-		}
-		var rate float64
-		rig.Must(b, b.postgres.DB.Get(&rate,
-			"SELECT count(finished_at) / extract(epoch FROM max(finished_at) - min(started_at)) FROM lastcall_jobs"))
-		return []float64{rate}
+		return []float64{b.workOff(c)}
 	}
+}
+
+// workOff returns the jobs a second at which the queue "low" is emptied.
+func (b *bench) workOff(c contender) float64 {
+	inspector := asynq.NewInspectorFromRedisClient(b.redis.Client)
+	rig.Must(b, inspector.PauseQueue("low"))
+	workers := []*rig.Process{b.start(ours, "worker", "WORKER_CONCURRENCY=50")}
+	for c == fourWorkers && len(workers) < 4 {
+		workers = append(workers, b.start(ours, "worker", "WORKER_CONCURRENCY=50"))
+	}
+	if c == heldSnapshot {
+		tx := b.postgres.DB.MustBeginTx(background, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+		defer tx.Rollback() //nolint:errcheck // it only holds the snapshot
+		tx.MustExec("SELECT FROM lastcall_jobs LIMIT 1")
+	}
+	rig.Must(b, inspector.UnpauseQueue("low"))
+
+	rig.Within(10*time.Minute, func() bool {
+		var left bool
+		rig.Must(b, b.postgres.DB.Get(&left, "SELECT finished_at IS NULL FROM lastcall_jobs ORDER BY id DESC LIMIT 1"))
+		return !left
+	})
+	for _, p := range workers {
+		p.Term()
+	}
+	var rate float64
+	rig.Must(b, b.postgres.DB.Get(&rate,
+		"SELECT count(finished_at) / extract(epoch FROM max(finished_at) - min(started_at)) FROM lastcall_jobs"))
+	return rate
 }
 
 // largeJobs measures a worker's memory while it holds many of the largest jobs.

@@ -76,6 +76,16 @@ func limited(keys int) func(*bench, contender) []float64 {
 	}
 }
 
+// limitedInAFleet is limited on four workers, or under a snapshot that keeps all dead rows.
+func limitedInAFleet(keys int) func(*bench, contender) []float64 {
+	return func(b *bench, c contender) []float64 {
+		b.submitBacklog(b.producer(), 2*backlogJobs, pingOf(0, 0), func(n int) []jobs.Option {
+			return append(limitOn(keys)(n), jobs.Queue("low"))
+		})
+		return []float64{b.workOff(c)}
+	}
+}
+
 // limitedByDBOS gives it a smaller backlog, with at least one job for each key.
 func (b *bench) limitedByDBOS(keys int) float64 {
 	const callers = 50

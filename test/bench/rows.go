@@ -58,6 +58,7 @@ func mainRows() []row {
 }
 
 func wideRows() []row {
+	fleets := []contender{ours, heldSnapshot, fourWorkers}
 	rows := []row{
 		working("payload 10 KB", pair, workload{tasks: 15_000, payload: 10 << 10}),
 		working("payload 1 MB", pair, workload{tasks: 300, payload: 1 << 20}),
@@ -69,10 +70,12 @@ func wideRows() []row {
 		working("handler 1 s, concurrency 1000", pair, workload{tasks: 5000, takes: time.Second, concurrency: 1000}),
 		{"GET /health, 64 connections", []string{"requests/s"}, []contender{ours}, hammer("GET /health")},
 		{"GET /worker/status, 64 connections", []string{"requests/s"}, pair, hammer("GET /worker/status")},
-		{"jobs: a backlog of 500,000", []string{"jobs/s"}, []contender{ours, heldSnapshot, fourWorkers}, jobBacklog(500_000)},
+		{"jobs: a backlog of 500,000", []string{"jobs/s"}, fleets, jobBacklog(500_000)},
 		{"jobs: fifty of 16 MB", []string{"peak MB", "limit MB"}, []contender{ours}, largeJobs},
 		{"jobs: ten million rows", []string{"status ms", "slowest page ms"}, []contender{ours}, counting},
 		{"keys: 100,000 keys beside DBOS", []string{"backlog/s"}, []contender{ours, partitioned}, limited(100_000)},
+		{"keys: 200,000 jobs on 100 keys", []string{"jobs/s"}, fleets, limitedInAFleet(100)},
+		{"keys: 200,000 jobs on 100,000 keys", []string{"jobs/s"}, fleets, limitedInAFleet(100_000)},
 		{"keys: beside a full key", []string{"plain/s", "keyed/s"}, []contender{millionBlocked, noneBlocked}, besideBlocked},
 		{"keys: behind another tenant's million", []string{"p50 ms", "p99 ms"}, []contender{ours}, behindTenant},
 	}

@@ -9,6 +9,7 @@ import (
 
 var (
 	tradeKeyedSQL = statement("trade_keyed")
+	renewSQL      = statement("renew")
 	tidySQL       = statement("tidy")
 	sweepSQL      = statement("sweep")
 	payloadsSQL   = statement("payloads")
@@ -86,9 +87,14 @@ func (w *Worker) withPayloads(ctx context.Context, deal Deal) (Deal, error) {
 	return deal, nil
 }
 
-// Tidy vacuums the small tables that keyed jobs pass through. For a role that does not
-// own them it does nothing.
-func (s *Store) Tidy(ctx context.Context) error {
+// Tidy gets the dead rows of so many keyed jobs out of the way of claims: by a vacuum,
+// or under an old snapshot by a new generation. For a role that does not own the tables,
+// a vacuum does nothing.
+func (s *Store) Tidy(ctx context.Context, jobs int) error {
+	var canVacuum bool
+	if err := s.pool.Own.GetContext(ctx, &canVacuum, renewSQL, jobs); err != nil || !canVacuum {
+		return err
+	}
 	_, err := s.pool.Own.ExecContext(ctx, tidySQL)
 	return err
 }

@@ -22,8 +22,13 @@
 
 -- Only the rows of the current generation are read, which a function is given as gen.
 -- It changes when an old snapshot keeps too many dead rows: see lastcall_renew.
-CREATE TABLE lastcall_generation (number integer NOT NULL);
-INSERT INTO lastcall_generation VALUES (0);
+CREATE TABLE lastcall_generation (
+    number      integer NOT NULL,
+    checked_at  timestamptz NOT NULL, -- when lastcall_renew last looked for an old snapshot
+    next_xid    xid,                  -- the next transaction at that time
+    pinned_jobs bigint NOT NULL       -- how many have run in this generation under one
+);
+INSERT INTO lastcall_generation VALUES (0, '-infinity', NULL, 0);
 
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_generation() RETURNS integer LANGUAGE plpgsql STABLE AS $$
@@ -74,7 +79,7 @@ CREATE TABLE lastcall_keys (
     used        integer NOT NULL CHECK (used >= 0),
     last_tenant text COLLATE "C" NOT NULL DEFAULT '', -- the next wake begins after it
     generation  integer NOT NULL,
-    PRIMARY KEY (key, generation)
+    PRIMARY KEY (key, generation) -- only the first column is sure to be searched for an array
 ) WITH (fillfactor = 50);
 
 -- A hold is one run, and the keys that it uses. It outlasts a cancellation, as the run does.

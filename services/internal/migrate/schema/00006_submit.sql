@@ -46,7 +46,8 @@ BEGIN
     IF all_terms IS NOT NULL THEN
         INSERT INTO lastcall_turns
         SELECT DISTINCT ON ((terms).line, queue, type)
-            (terms).line, id, run_at, queue, type, coalesce((terms).tenant, ''), (terms).maximums[1]
+            (terms).line, id, run_at, queue, type, coalesce((terms).tenant, ''), (terms).maximums[1],
+            NULL::text, (SELECT lastcall_generation()) -- once, and not for each row
         FROM lastcall_new_rows(ids, NULL, types, queues, NULL, NULL, NULL, run_ats, all_terms, NULL)
         WHERE (terms).line IS NOT NULL ORDER BY (terms).line, queue, type, run_at, id;
     END IF;

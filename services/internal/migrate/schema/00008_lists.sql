@@ -54,9 +54,10 @@ AS $$
 DECLARE
     after timestamptz := CASE WHEN are_due THEN '-infinity' ELSE now() END;
     until timestamptz := CASE WHEN are_due THEN now() + interval '1 second' ELSE 'infinity' END;
+    gen integer := lastcall_generation();
 BEGIN
     RETURN QUERY SELECT j.id,
-        CASE WHEN j.keyed AND are_due AND j.status = 'pending' AND lastcall_is_held(j.line, j.ordinal > 0)
+        CASE WHEN j.keyed AND are_due AND j.status = 'pending' AND lastcall_is_held(gen, j.line, j.ordinal > 0)
             THEN 'held' ELSE j.status END,
         j.attempts,
         CASE WHEN j.crashes >= 2 THEN j.started_at ELSE greatest(j.run_at, j.created_at) END

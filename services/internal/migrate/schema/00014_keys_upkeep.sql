@@ -14,33 +14,42 @@ CREATE FUNCTION lastcall_is_pinned(since xid) RETURNS boolean LANGUAGE sql STABL
 $$;
 -- +goose StatementEnd
 
--- lastcall_renew moves the live rows to a new generation, unless there are more than most.
--- Under an old snapshot each claim would read all the rows that have died since, at the
--- front of the turns and under each busy key. This leaves them behind.
+-- lastcall_renew is called after every so many jobs. Under an old snapshot each claim would
+-- read all the rows that have died since, at the front of the turns and under each busy key.
+-- So it then moves the live rows to a new generation, and leaves the dead ones behind. It moves
+-- at most four rows for a job, and 250,000 in all. It returns whether a vacuum is of any use.
 -- +goose StatementBegin
-CREATE FUNCTION lastcall_renew(most integer) RETURNS boolean LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off
-SET enable_hashjoin = off SET enable_mergejoin = off SET enable_sort = off SET enable_incremental_sort = off
+CREATE FUNCTION lastcall_renew(jobs integer) RETURNS boolean LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET jit = off SET enable_bitmapscan = off SET enable_seqscan = off
 AS $$
 DECLARE
-    gen integer := lastcall_generation();
-    live integer;
+    gen integer := lastcall_lock_keys();
+    pinned bigint;
+    most integer;
 BEGIN
-    SELECT count(*) INTO live FROM (
-        SELECT FROM lastcall_turns WHERE generation = gen
-        UNION ALL SELECT FROM lastcall_waits
-        UNION ALL SELECT FROM lastcall_keys
-        UNION ALL SELECT FROM lastcall_starts WHERE generation = gen
-        LIMIT most + 1) rows;
-    IF live > most OR lastcall_lock_keys() <> gen THEN
-        RETURN false;
+    UPDATE lastcall_generation SET checked_at = now(), next_xid = pg_snapshot_xmax(pg_current_snapshot())::xid,
+        pinned_jobs = CASE WHEN lastcall_is_pinned(next_xid) THEN pinned_jobs + jobs ELSE 0 END
+    WHERE checked_at NOT BETWEEN now() - interval '250 ms' AND clock_timestamp() -- else any query would count as old
+    RETURNING pinned_jobs INTO pinned;
+    IF NOT FOUND OR pinned = 0 THEN
+        RETURN FOUND;
     END IF;
-    UPDATE lastcall_turns SET generation = gen + 1 WHERE generation = gen;
-    UPDATE lastcall_waits SET generation = gen + 1 WHERE generation = gen;
-    UPDATE lastcall_keys SET generation = gen + 1 WHERE generation = gen;
-    UPDATE lastcall_starts SET generation = gen + 1 WHERE generation = gen;
-    UPDATE lastcall_generation SET number = gen + 1;
-    RETURN true;
+
+    most := least(4 * pinned, 250000);
+    PERFORM FROM (
+        SELECT FROM lastcall_turns WHERE generation = gen
+        UNION ALL SELECT FROM lastcall_waits WHERE generation = gen
+        UNION ALL SELECT FROM lastcall_keys WHERE generation = gen
+        UNION ALL SELECT FROM lastcall_starts WHERE generation = gen) live
+    OFFSET most LIMIT 1;
+    IF NOT FOUND THEN
+        UPDATE lastcall_turns SET generation = gen + 1 WHERE generation = gen;
+        UPDATE lastcall_waits SET generation = gen + 1 WHERE generation = gen;
+        UPDATE lastcall_keys SET generation = gen + 1 WHERE generation = gen;
+        UPDATE lastcall_starts SET generation = gen + 1 WHERE generation = gen;
+        UPDATE lastcall_generation SET number = gen + 1, pinned_jobs = 0;
+    END IF;
+    RETURN false;
 END $$;
 -- +goose StatementEnd
 
@@ -104,9 +113,7 @@ END $$;
 -- lastcall_is_held reports whether a line's due jobs wait for something other than a slot.
 -- While any turn is yet to be sorted, that may have changed.
 -- +goose StatementBegin
-CREATE FUNCTION lastcall_is_held(of_line uuid, in_order boolean) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    gen integer := lastcall_generation();
+CREATE FUNCTION lastcall_is_held(gen integer, of_line uuid, in_order boolean) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT true FROM lastcall_waits w
