@@ -152,7 +152,7 @@ func TestASlowReceiverHoldsUpNobodyElse(t *testing.T) {
 	slow.await(t, "0", "0")
 }
 
-func TestAnEndpointThatIsGoneIsDisabled(t *testing.T) {
+func TestAnEndpointThatIsGoneIsDisabledUntilItIsEnabled(t *testing.T) {
 	t.Setenv("ALLOW_LOOPBACK", "true")
 	a := apptest.Start(t, setup)
 	published := make(chan struct{})
@@ -167,6 +167,11 @@ func TestAnEndpointThatIsGoneIsDisabled(t *testing.T) {
 	awaitRows(t, a, 1, "endpoints WHERE disabled_for = 'the endpoint answered 410'")
 	awaitRows(t, a, 1, "lastcall_jobs WHERE type = 'tenant:notify'")
 	gone.await(t, "1")
+
+	publish(t, a, "acme", "order-2", "4")
+	a.Do("POST "+gone.path+"/enable", "")
+	publish(t, a, "acme", "order-2", "5")
+	gone.await(t, "1", "5")
 }
 
 func TestLoopbackIsRefusedByDefault(t *testing.T) {

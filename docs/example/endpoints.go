@@ -68,6 +68,19 @@ func (s *service) pauseEndpoint(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusNoContent)
 }
 
+// enableEndpoint undoes disable, once the receiver is mended. It gets the events from now on.
+func (s *service) enableEndpoint(w http.ResponseWriter, r *http.Request) {
+	id, ok := s.findEndpoint(w, r)
+	if !ok {
+		return
+	}
+	if _, err := s.DB.ExecContext(r.Context(), "UPDATE endpoints SET disabled_for = '' WHERE id = $1", id); err != nil {
+		api.Fail(w, r, err)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
 // pingEndpoint has a test message sent. That needs no transaction, no order and no
 // record, so it is a plain task.
 func (s *service) pingEndpoint(w http.ResponseWriter, r *http.Request) {

@@ -68,6 +68,7 @@ func setup(a *app.App) error {
 	post(tenant+"/events", s.publish)
 	post(tenant+"/endpoints", s.addEndpoint)
 	post(tenant+"/endpoints/{id:[0-9]{1,18}}/pause", s.pauseEndpoint)
+	post(tenant+"/endpoints/{id:[0-9]{1,18}}/enable", s.enableEndpoint)
 	post(tenant+"/endpoints/{id:[0-9]{1,18}}/ping", s.pingEndpoint)
 	post("/exports", s.startExport)
 	a.Router.HandleFunc("/exports/{id}/progress", s.streamProgress).Methods(http.MethodGet) // EventSource sends no token
