@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
 	"github.com/lastcall/lastcall/services/jobs"
@@ -113,4 +114,35 @@ func TestTenantsTakeTurnsAtAKeyWhileOtherKeyedJobsRun(t *testing.T) {
 		}
 	}
 	t.Error("the second tenant was passed over")
+}
+
+func TestABacklogKeepsNoKeyFromAnotherWorkersQueue(t *testing.T) {
+	const backlog = 40
+	started, step := make(chan string, backlog+1), make(chan struct{})
+	setup := func(a *app.App) error {
+		jobs.Define(a.Jobs, "t", stepping(started, step), jobs.Limit("k", 1))
+		return nil
+	}
+	near := servers(t)
+	far := only(near, "worker")
+	near.WorkerQueues = config.Queues{"default": 1}
+	far.WorkerQueues = config.Queues{"low": 1}
+	a := apptest.StartOn(t, near, setup)
+	apptest.StartOn(t, far, setup)
+	defer close(step)
+	for range backlog {
+		submit(t, a, "near")
+	}
+	<-started
+	submit(t, a, "far", jobs.Queue("low"))
+
+	for range backlog - 1 {
+		apptest.Eventually(t, "both lines wait", func() bool { return count(t, a, "lastcall_waits") == 2 })
+		time.Sleep(200 * time.Millisecond) // a worker gives way only so often
+		step <- struct{}{}
+		if <-started == "far" {
+			return
+		}
+	}
+	t.Error("the other worker waited for the whole backlog")
 }

@@ -1,6 +1,8 @@
 package jobstore
 
 import (
+	"database/sql"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -91,5 +93,49 @@ func TestTheManyTurnsOfAWaitingLineAreClearedInBulk(t *testing.T) {
 	}
 	if claimed != 2 {
 		t.Error("claimed", claimed)
+	}
+}
+
+// renew tidies under an old snapshot until there is a new generation.
+func renew(t *testing.T, s *Store) {
+	t.Helper()
+	snapshot := s.pool.DB.MustBeginTx(t.Context(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+	snapshot.MustExec("SELECT FROM lastcall_jobs")
+	for range 2 {
+		s.pool.DB.MustExec("UPDATE lastcall_generation SET checked_at = '-infinity'")
+		if err := s.Tidy(t.Context(), 1000); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var generation int
+	if err := s.pool.DB.Get(&generation, "SELECT lastcall_generation()"); err != nil || generation == 0 {
+		t.Fatal("there is no new generation:", err)
+	}
+}
+
+func TestARenewalKeepsCountsAndWaitsAndLosesNoLateTurn(t *testing.T) {
+	s := open(t)
+	w := s.NewWorker("w", nil)
+	submitKeyed(t, s, 4, func(i int, sub *Submission) {
+		sub.AddKey(Key{Kind: LimitKey, Name: fmt.Sprint(i % 2), Maximum: 1})
+	})
+	running := tradeKeyed(t, w, Deal{}, 10)
+	submitKeyed(t, s, 1, func(_ int, sub *Submission) { sub.AddKey(Key{Kind: LimitKey, Name: "0", Maximum: 1}) })
+	late, err := Prepare(t.Context(), s, "t", "", []func(*Submission){func(sub *Submission) { sub.Tenant = "late" }})
+	tx := s.pool.DB.MustBegin()
+	if _, submitErr := s.SubmitTx(t.Context(), tx, late); errors.Join(err, submitErr) != nil {
+		t.Fatal(err, submitErr)
+	}
+	renew(t, s)
+	if n := len(tradeKeyed(t, w, Deal{}, 10).Claims); n > 0 {
+		t.Error("passed a limit with", n)
+	}
+
+	commitErr := tx.Commit()
+	if _, err := w.Survey(t.Context()); errors.Join(commitErr, err) != nil {
+		t.Fatal(commitErr, err)
+	}
+	if n := len(tradeKeyed(t, w, running, 10).Claims); n != 3 {
+		t.Error("want one job of each key, and the late one; claimed", n)
 	}
 }
