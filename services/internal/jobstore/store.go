@@ -155,7 +155,12 @@ func (s *Store) Retry(ctx context.Context, id string) (Job, error) { return s.Re
 
 // RetryTx is Retry in a transaction, if that is not nil.
 func (s *Store) RetryTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error) {
-	return s.change(ctx, tx, retrySQL, id, "retried")
+	job, err := s.change(ctx, tx, retrySQL, id, "retried")
+	lostRace := postgres.IsRefusal(err) // the unique key was taken during the statement
+	if lostRace || errors.Is(err, ErrConflict) && job.Status == Cancelled {
+		return job, fmt.Errorf("%w: another job waits with its unique key", ErrConflict)
+	}
+	return job, err
 }
 
 // Cancel ends a job that has not completed.

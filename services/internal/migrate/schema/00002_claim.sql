@@ -15,6 +15,7 @@ ALTER TABLE lastcall_jobs
     ADD COLUMN setback text COLLATE "C",     -- status, if that is failed or cancelled
     ADD COLUMN run_ends_by timestamptz,      -- set while a run of a cancelled job may go on
     ADD COLUMN unique_key text,              -- until it is claimed or cancelled
+    ADD COLUMN former_unique_key text,       -- to take back, if it has not started after all
     -- A keyed job is in a line, and 00005_keys.sql decides when it starts.
     ADD COLUMN keyed boolean NOT NULL DEFAULT false,
     ADD COLUMN line uuid,
@@ -202,7 +203,8 @@ BEGIN
     IF taken IS NOT NULL THEN
         RETURN QUERY
         UPDATE lastcall_jobs j SET status = 'running', worker = me, started_at = now(), queued_at = NULL,
-            run_ends_by = NULL, unique_key = NULL, delivery = j.delivery + 1, attempts = j.attempts + 1
+            run_ends_by = NULL, unique_key = NULL, former_unique_key = j.unique_key,
+            delivery = j.delivery + 1, attempts = j.attempts + 1
         WHERE j.ctid = ANY (taken)
         RETURNING 'job', NULL::boolean, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
             j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint, j.ctid;

@@ -2,6 +2,19 @@
 
 -- +goose Up
 
+-- lastcall_keep_unique gives its unique key back to a job whose claim did not start it.
+-- It returns false if a newer job has the key, or an open transaction may give it to one.
+-- +goose StatementBegin
+CREATE FUNCTION lastcall_keep_unique(job uuid, claim bigint) RETURNS boolean LANGUAGE plpgsql SET lock_timeout = '2ms' AS $$
+BEGIN
+    UPDATE lastcall_jobs SET unique_key = former_unique_key
+    WHERE id = job AND delivery = claim AND status = 'running' AND former_unique_key IS NOT NULL;
+    RETURN true;
+EXCEPTION WHEN unique_violation OR lock_not_available THEN
+    RETURN false;
+END $$;
+-- +goose StatementEnd
+
 -- lastcall_record stores a worker's outcomes, each only if the job is still that
 -- claim's. It passes over a row that is locked. It returns whether all were stored.
 --
@@ -14,7 +27,14 @@ CREATE FUNCTION lastcall_record(
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     stored integer;
+    n integer;
 BEGIN
+    FOREACH n IN ARRAY array_positions(verdicts, 'unstarted') LOOP
+        IF NOT lastcall_keep_unique(ids[n], claims[n]) THEN
+            verdicts[n] := 'interrupted'; -- the claim then counts as its first run
+        END IF;
+    END LOOP;
+
     WITH recorded AS (
         UPDATE lastcall_jobs j SET
             status = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN o.verdict ELSE 'pending' END,
