@@ -25,10 +25,12 @@ type row struct {
 	Serial  int         `db:"serial"`
 	Claims  int         `db:"delivery"`
 	Crashes int         `db:"crashes"`
+	HasRun  bool        `db:"has_run"`
 }
 
 const rowsSQL = `
-	SELECT id, status, run_at, substring(substr(payload::text, 1, 30) FROM '\d+')::int AS serial, delivery, crashes
+	SELECT id, status, run_at, substring(substr(payload::text, 1, 30) FROM '\d+')::int AS serial, delivery, crashes,
+		status <> 'pending' OR id IN (SELECT job FROM lastcall_attempts) AS has_run
 	FROM lastcall_jobs ORDER BY id`
 
 // isPutOff reports whether the job's time is too far off to wait for.
@@ -92,7 +94,7 @@ func (p *play) unexplained(rows []row) (complaints []string) {
 		if !p.explains(j, r) {
 			complaints = append(complaints, fmt.Sprintf("nothing explains %+v: %s", r, p.story(j)))
 		}
-		if j.unique == "" || r.Claims > 0 || j.mayBeCancelled(p.opened, time.Now()) {
+		if j.unique == "" || r.HasRun {
 			continue
 		}
 		if other := unclaimed[j.unique]; other != nil {

@@ -2,6 +2,7 @@ package model
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"slices"
 	"strings"
@@ -16,7 +17,8 @@ import (
 // A client submits, cancels and retries jobs, and writes that in the ledger.
 type client struct {
 	*play
-	dice dice
+	dice     dice
+	punctual bool // its jobs are due at once
 }
 
 func (c client) move() {
@@ -33,9 +35,28 @@ func (c client) move() {
 		end := c.transact(c.dice.percent(30))
 		time.Sleep(pick(c.dice, 0, 0, c.dice.upTo(250*time.Millisecond)))
 		end()
+	case roll < 67:
+		c.renew()
 	default:
 		c.meddle()
 	}
+}
+
+// renew holds a snapshot, and tidies as a worker would after many more jobs than a play has.
+// So the rows of the keys move to a new generation.
+func (c client) renew() {
+	snapshot, err := c.app.DB.BeginTxx(context.Background(), &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+	if err == nil {
+		defer snapshot.Rollback() //nolint:errcheck // it has written nothing
+		_, err = snapshot.Exec("SELECT FROM lastcall_jobs LIMIT 1")
+	}
+	for range 2 {
+		time.Sleep(260 * time.Millisecond) // it looks no more often
+		if err == nil {
+			_, err = c.app.DB.Exec("SELECT lastcall_renew(10000)")
+		}
+	}
+	c.locked(func() { c.doubt(err) })
 }
 
 // several returns the terms of a few jobs, of which so many are unique.
@@ -161,7 +182,7 @@ func (c client) prepare(t terms) (*submission, jobs.Draft) {
 	s := &submission{terms: t, fate: undecided}
 	s.began = time.Now()
 	options := append(t.options(), jobs.MaxAttempts(pick(c.dice, 1, 2, 25, 25)))
-	if c.dice.percent(20) {
+	if !c.punctual && c.dice.percent(20) {
 		s.runAt = s.began.Add(pick(c.dice, -c.dice.upTo(time.Minute), c.dice.upTo(time.Second), c.dice.upTo(time.Second)))
 		if c.dice.percent(12) {
 			s.runAt = s.began.Add(never)

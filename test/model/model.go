@@ -2,8 +2,8 @@
 //
 // A play is a few acts. In each, clients submit, cancel and retry at random while workers
 // are killed and drained. Then all that stops, no handler is let return, and every job
-// that could run must start (calm.go). At the end all jobs are let finish, and the ledger
-// is searched for a broken promise (audit.go).
+// that could run must start (calm.go). Then all jobs are let finish, tenants compete
+// for a worker (fairness.go), and the ledger is searched for a broken promise (audit.go).
 //
 // The seed fixes the workers, the keys and the choices, but not how they interleave.
 package model
@@ -57,7 +57,11 @@ func Play(t *testing.T, program string, seed uint64) {
 		p.calm()
 		p.failIfFaulty()
 	}
+	p.fleet.serveEverything()
 	p.finish()
+	p.contest()
+	p.finish()
+	p.fleet.stop()
 	p.audit()
 	p.failIfFaulty()
 	t.Log(p.summary())
@@ -128,14 +132,12 @@ func (p *play) calm() {
 
 // finish clears the way for every job, and waits until nothing is left of any.
 func (p *play) finish() {
-	p.fleet.serveEverything()
 	p.setMood(kind)
 	c := client{play: p, dice: p.dice}
 	p.await("all jobs have finished", func(rows []row) []string {
 		return append(c.clearTheWay(rows), p.unexplained(rows)...)
 	})
 	p.await("the keys have left nothing behind", func([]row) []string { return p.leftovers() })
-	p.fleet.stop()
 }
 
 func (p *play) failIfFaulty() {

@@ -16,9 +16,10 @@ import (
 type mood int
 
 const (
-	stormy mood = iota // soon, in any way
-	still              // only when told to
-	kind               // at once, and well
+	stormy       mood = iota // soon, in any way
+	still                    // only when told to
+	kind                     // at once, and well
+	stillAndKind             // only when told to, and well
 )
 
 // never is a delay that only a client can cut short.
@@ -105,7 +106,7 @@ func (l *ledger) setLength(r *run, d dice) {
 		time.AfterFunc(length, func() { wait.Wake(r.end) })
 	case kind:
 		wait.Wake(r.end)
-	case still:
+	case still, stillAndKind:
 	}
 }
 
@@ -115,7 +116,7 @@ func (l *ledger) verdict(d dice) wire.Verdict {
 		delay = never
 	}
 	switch roll := d.IntN(100); {
-	case l.mood == kind || roll < 60:
+	case l.mood == kind || l.mood == stillAndKind || roll < 60:
 		return wire.Verdict{Ending: wire.Complete}
 	case roll < 72:
 		return wire.Verdict{Ending: wire.CompleteInTx}
@@ -138,13 +139,24 @@ func (p *play) setMood(m mood) {
 	}
 }
 
-// endOneRun prefers one that holds a key. It returns once the ledger has the run as ended.
+// endOneRun prefers one that holds a key.
 func (p *play) endOneRun(d dice) {
 	var runs []*run
 	p.locked(func() { runs = p.running() })
 	if d.percent(80) {
 		runs = slices.DeleteFunc(runs, func(r *run) bool { return len(r.job.limits) == 0 && r.job.order == "" })
 	}
+	p.endOneOf(d, runs)
+}
+
+func (p *play) endAnyRun(d dice) {
+	var runs []*run
+	p.locked(func() { runs = p.running() })
+	p.endOneOf(d, runs)
+}
+
+// endOneOf returns once the ledger has the run as ended.
+func (p *play) endOneOf(d dice, runs []*run) {
 	if len(runs) == 0 {
 		return
 	}
