@@ -117,8 +117,8 @@ func TestTenantsTakeTurnsAtAKeyWhileOtherKeyedJobsRun(t *testing.T) {
 }
 
 func TestABacklogKeepsNoKeyFromAnotherWorkersQueue(t *testing.T) {
-	const backlog = 40
-	started, step := make(chan string, backlog+1), make(chan struct{})
+	const backlog = 80
+	started, step := make(chan string, 2*backlog), make(chan struct{})
 	setup := func(a *app.App) error {
 		jobs.Define(a.Jobs, "t", stepping(started, step), jobs.Limit("k", 1))
 		return nil
@@ -133,16 +133,27 @@ func TestABacklogKeepsNoKeyFromAnotherWorkersQueue(t *testing.T) {
 	for range backlog {
 		submit(t, a, "near")
 	}
-	<-started
-	submit(t, a, "far", jobs.Queue("low"))
+	holder := <-started
+	for range backlog {
+		submit(t, a, "far", jobs.Queue("low"))
+	}
 
+	handovers := 0
 	for range backlog - 1 {
 		apptest.Eventually(t, "both lines wait", func() bool { return count(t, a, "lastcall_waits") == 2 })
-		time.Sleep(200 * time.Millisecond) // a worker gives way only so often
+		time.Sleep(250 * time.Millisecond) // a worker gives way only so often
+		freed := time.Now()
 		step <- struct{}{}
-		if <-started == "far" {
+		next := <-started
+		if next != holder {
+			handovers++
+		} else if after := time.Since(freed); after < 20*time.Millisecond {
+			t.Fatal("the same worker took the key again after", after)
+		}
+		if handovers == 6 {
 			return
 		}
+		holder = next
 	}
-	t.Error("the other worker waited for the whole backlog")
+	t.Error("handovers:", handovers)
 }
