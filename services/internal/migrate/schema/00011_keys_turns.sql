@@ -70,7 +70,8 @@ END $$;
 -- and the waits of their lines. It returns them all, and the keys that woke any.
 --
 -- A line that was waiting may have a turn for each of a million jobs. Those are cleared
--- in bulk, so that they do not stand in the way of the tenant's other lines.
+-- in bulk, so that they do not stand in the way of the tenant's other lines. So are those of
+-- long lines once one comes up twice, as each such turn would leave a slot empty.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_take_turns(
     gen integer, of_queue text, of_types text[], tenants text[], each_tenant integer,
@@ -78,7 +79,9 @@ CREATE FUNCTION lastcall_take_turns(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     lines uuid[];
+    has_repeats boolean;
     waited lastcall_turns[];
+    crowded lastcall_turns[];
 BEGIN
     WITH oldest AS (
         DELETE FROM lastcall_turns t WHERE ctid = ANY (ARRAY(
@@ -89,30 +92,33 @@ BEGIN
                     WHERE (t.generation, t.queue, t.type, t.tenant) = (gen, of_queue, y.type, n.tenant)
                     ORDER BY t.run_at LIMIT each_tenant) t) o
             WHERE o.slots_before < each_tenant))
-        RETURNING t AS turn, line, woken_by
+        RETURNING t AS turn, line, woken_by, slots
     )
-    SELECT array_agg(turn), array_agg(line), array_agg(woken_by) FILTER (WHERE woken_by IS NOT NULL)
-    INTO turns, lines, wakers FROM oldest;
+    SELECT array_agg(turn), array_agg(line), array_agg(woken_by) FILTER (WHERE woken_by IS NOT NULL),
+        count(DISTINCT line) FILTER (WHERE slots > 1) < count(*) FILTER (WHERE slots > 1)
+    INTO turns, lines, wakers, has_repeats FROM oldest;
 
     WITH ended AS (
         DELETE FROM lastcall_waits w WHERE w.line = ANY (lines) AND w.generation = gen AND w.key <> 'lock'
         RETURNING (line, job, run_at, queue, type, tenant, maximum, NULL, gen, 1)::lastcall_turns AS turn
     )
     SELECT array_agg(turn) INTO waited FROM ended;
-    IF waited IS NULL THEN
+    turns := turns || waited;
+    crowded := CASE WHEN has_repeats THEN turns ELSE waited END;
+    IF crowded IS NULL THEN
         RETURN;
     END IF;
 
     WITH repeats AS (
         DELETE FROM lastcall_turns t WHERE ctid = ANY (ARRAY(
-            SELECT t.ctid FROM (SELECT DISTINCT type, tenant FROM unnest(waited) WHERE queue = of_queue) w, LATERAL (
+            SELECT t.ctid FROM (SELECT DISTINCT type, tenant FROM unnest(crowded) WHERE queue = of_queue) w, LATERAL (
                 SELECT t.ctid, t.line FROM lastcall_turns t
                 WHERE (t.generation, t.queue, t.type, t.tenant) = (gen, of_queue, w.type, w.tenant)
                 ORDER BY t.run_at LIMIT 2000 / cardinality(tenants)) t
-            WHERE t.line IN (SELECT line FROM unnest(waited))))
+            WHERE t.line IN (SELECT line FROM unnest(crowded))))
         RETURNING t AS turn, woken_by
     )
-    SELECT turns || waited || array_agg(turn), wakers || array_agg(woken_by) FILTER (WHERE woken_by IS NOT NULL)
+    SELECT turns || array_agg(turn), wakers || array_agg(woken_by) FILTER (WHERE woken_by IS NOT NULL)
     INTO turns, wakers FROM repeats;
 END $$;
 -- +goose StatementEnd
