@@ -79,7 +79,7 @@ func (w workload) run(b *bench, c contender) []float64 {
 func (b *bench) trickle(c contender, send func() (id string, at time.Time)) []float64 {
 	p, marks := b.start(c, "worker", "WORKER_CONCURRENCY=50"), map[string]time.Time{}
 	time.Sleep(time.Second)
-	for range 200 {
+	for range 500 { // so that the p99 is not that of the first two, on cold connections
 		id, at := send()
 		marks[id] = at
 		time.Sleep(10*time.Millisecond + rand.N(20*time.Millisecond))
