@@ -183,18 +183,12 @@ func (b *Broker) arguments(x exchange, now time.Time) (args []any, asked []*lane
 		l := b.lanes[i]
 		head := len(args)
 		args = append(args, l.prefix, x.wanted[l], 0)
-		done, lastToken := 0, ""
+		done := 0
 		for _, c := range x.done {
-			if c.lane != l {
-				continue
-			}
-			done++
-			if c.token == lastToken {
-				args = append(args, c.ID, "")
-			} else {
+			if c.lane == l {
 				args = append(args, c.ID, c.token)
+				done++
 			}
-			lastToken = c.token
 		}
 		if done+x.wanted[l] == 0 {
 			args = args[:head]

@@ -3,8 +3,7 @@
 -- that token can settle it. A token begins with its worker's instance and a slash.
 -- ARGV: token, lease expiry, today's date, expiry of today's counter, whether
 -- to take a suspect, then for each queue:
--- key prefix, tasks wanted, tasks done, and an id and token for each. An empty token
--- stands for the one before.
+-- key prefix, tasks wanted, tasks done, and an id and token for each.
 -- Returns for each queue its state, the id of its suspect or 0, then an id and a
 -- message for each task. A large message is left out, as Lua would copy and hash it.
 --
@@ -17,37 +16,19 @@ local LARGE, room = 131072, 2097152 -- bytes
 local instance = token:match("^(.*)/")
 local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token, "lastcall:disowned:" .. instance) > 0
 
--- Most of a batch are among the oldest active tasks. Rewriting that end of the
--- list is quicker than a call for each.
-local function deactivate(active, ids)
-  local listed, others = {}, {}
-  for i = 1, #ids do listed[ids[i]] = true end
-  if #ids > 3 then
-    local oldest = redis.call("LRANGE", active, -#ids - 4, "-1")
-    for i = 1, #oldest do
-      local id = oldest[i]
-      if listed[id] then listed[id] = nil else others[#others + 1] = id end
-    end
-    redis.call("LTRIM", active, "0", -#oldest - 1)
-    if #others > 0 then redis.call("RPUSH", active, unpack(others)) end
-  end
-  for id in pairs(listed) do redis.call("LREM", active, "-1", id) end
-end
-
 local function finish(prefix, first, count)
-  local ids, keys, tasks, owner = {}, {}, prefix .. "t:", nil
+  local ids, keys = {}, {}
   for i = first, first + 2 * count - 1, 2 do
-    local key = tasks .. ARGV[i]
-    if ARGV[i + 1] ~= "" then owner = ARGV[i + 1] end
-    if redis.call("HGET", key, "owner") == owner then
-      local n = #ids + 1
-      ids[n], keys[n] = ARGV[i], key
+    local key = prefix .. "t:" .. ARGV[i]
+    if redis.call("HGET", key, "owner") == ARGV[i + 1] then
+      ids[#ids + 1], keys[#keys + 1] = ARGV[i], key
     end
   end
   if #ids == 0 then return end
   redis.call("DEL", unpack(keys))
   redis.call("ZREM", prefix .. "lease", unpack(ids))
-  deactivate(prefix .. "active", ids)
+  local active = prefix .. "active"
+  for _, id in ipairs(ids) do redis.call("LREM", active, "-1", id) end
   redis.call("INCRBY", prefix .. "processed", #ids)
   if redis.call("INCRBY", prefix .. "processed:" .. today, #ids) == #ids then
     redis.call("EXPIREAT", prefix .. "processed:" .. today, counterExpiry)
@@ -60,11 +41,10 @@ local function fetch(prefix, wanted)
   if #oldest == 0 then return { EMPTY, 0 } end
   if redis.call("EXISTS", prefix .. "paused") == 1 then return { PAUSED, 0 } end
 
-  local reply, ids, keys, leases, deferred = { MORE, 0 }, {}, {}, {}, {}
-  local tasks, taken = prefix .. "t:", 0
+  local reply, ids, leases, deferred, taken = { MORE, 0 }, {}, {}, {}, 0
   while taken < wanted and taken < #oldest and room > 0 do
     local id = oldest[#oldest - taken]
-    local key = tasks .. id
+    local key = prefix .. "t:" .. id
     local size = redis.call("HSTRLEN", key, "msg")
     taken = taken + 1
     if size > 0 then
@@ -75,7 +55,7 @@ local function fetch(prefix, wanted)
       else
         if suspect then reply[2], takeSuspect = id, false end
         local n = #ids + 1
-        ids[n], keys[n] = id, key
+        ids[n] = id
         leases[2 * n - 1], leases[2 * n] = expiry, id
         reply[2 * n + 1], reply[2 * n + 2] = id, task[2] or ""
         room = room - size
@@ -87,10 +67,10 @@ local function fetch(prefix, wanted)
   if #ids > 0 then
     redis.call("LPUSH", prefix .. "active", unpack(ids))
     redis.call("ZADD", prefix .. "lease", unpack(leases))
-    for i = 1, #keys do redis.call("HSET", keys[i], "state", "active", "owner", token) end
+    for _, id in ipairs(ids) do redis.call("HSET", prefix .. "t:" .. id, "state", "active", "owner", token) end
   end
   for _, id in ipairs(deferred) do
-    redis.call("HSET", tasks .. id, "state", "scheduled")
+    redis.call("HSET", prefix .. "t:" .. id, "state", "scheduled")
     redis.call("ZADD", prefix .. "scheduled", expiry - LEASE, id)
   end
   if taken == #oldest then reply[1] = EMPTY end

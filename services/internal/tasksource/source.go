@@ -23,6 +23,7 @@ type Source struct {
 	Instance string // owns the tasks
 
 	executor   *executor.Executor
+	bases      bases
 	conn       redis.Client
 	broker     *queue.Broker
 	server     *asynq.Server
@@ -34,10 +35,11 @@ type Source struct {
 
 // Start implements [executor.Source].
 func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.Source) error {
-	base := context.WithoutCancel(ctx) // asynq archives a task whose base context ends
+	root := context.WithoutCancel(ctx) // asynq archives a task whose base context ends
 	var brokering context.Context
-	brokering, s.stopBroker = context.WithCancel(base)
+	brokering, s.stopBroker = context.WithCancel(root)
 	s.executor = e
+	s.bases = newBases(root, e.Concurrency)
 	s.unknown.Interval = unknownDelay
 	s.conn = s.Redis.NewClient(queue.Connections(len(e.Queues)))
 	s.broker = queue.NewBroker(s.conn.Client, s.Instance, e.Queues, e.Concurrency, share, e.Log)
@@ -45,7 +47,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 		Concurrency:     e.Concurrency,
 		Queues:          e.Queues,
 		StrictPriority:  true, // the broker picks by weight, and this spares asynq a shuffle for each task
-		BaseContext:     func() context.Context { return taskContext(base) },
+		BaseContext:     s.bases.next,
 		RetryDelayFunc:  s.retryDelay,
 		ShutdownTimeout: 50 * time.Millisecond, // the waiting is over before Shutdown is called
 		Logger:          newAsynqLog(brokering, e.Log),
