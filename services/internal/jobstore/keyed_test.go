@@ -1,9 +1,11 @@
 package jobstore
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 )
@@ -93,6 +95,37 @@ func TestTheManyTurnsOfAWaitingLineAreClearedInBulk(t *testing.T) {
 	}
 	if claimed != 2 {
 		t.Error("claimed", claimed)
+	}
+}
+
+func TestAnOrderThatMovesOnToAnotherQueueIsAnnouncedThere(t *testing.T) {
+	s := open(t)
+	submitKeyed(t, s, 2, func(i int, sub *Submission) {
+		sub.Queue = []string{"default", "low"}[i]
+		sub.AddKey(Key{Kind: OrderKey, Name: "k", Maximum: 1})
+	})
+	heard := make(chan Announcement, 100)
+	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
+	var listener sync.WaitGroup
+	defer listener.Wait()
+	defer stop()
+	listener.Go(func() { s.Listen(ctx, func(a Announcement) { heard <- a }) })
+	for len(heard) == 0 && ctx.Err() == nil {
+		s.pool.DB.MustExec("SELECT pg_notify('lastcall_jobs', ''), pg_sleep(0.05)")
+	}
+
+	w := s.NewWorker("w", nil)
+	first := tradeKeyed(t, w, Deal{}, 1) // with no slot to spare, the second job gets a turn and not a wait
+	tradeKeyed(t, w, first, 1)
+	for {
+		select {
+		case a := <-heard:
+			if a.Lane == (Lane{"low", "t", true}) {
+				return
+			}
+		case <-ctx.Done():
+			t.Fatal("the second job was left for a survey to find")
+		}
 	}
 }
 

@@ -14,7 +14,8 @@ CREATE TYPE lastcall_choice AS (
     holds     lastcall_holds[], -- of the chosen
     used_keys text[],           -- one mention for each place that they use
     deferred  tid[],            -- suspects that must wait a second
-    stops     lastcall_waits[]  -- where each line stops; one with no key waits only for a slot
+    stops     lastcall_waits[], -- where each line stops; one with no key waits only for a slot
+    has_moved boolean           -- an order stops in a lane that was not asked for
 );
 
 -- lastcall_usage returns, by key, the places in use of those of the fronts' keys that have a row.
@@ -54,6 +55,7 @@ DECLARE
     holds lastcall_holds[];
     used_keys text[] := '{}';
     stops lastcall_waits[];
+    has_moved boolean := false;
 BEGIN
     FOREACH job IN ARRAY fronts LOOP
         CONTINUE WHEN job.line = stopped_line;
@@ -106,8 +108,9 @@ BEGIN
             CONTINUE WHEN NOT job.in_order; -- only in an order may nothing pass a job that was put off
         END IF;
         stopped_line := job.line;
+        has_moved := has_moved OR job.queue <> want.queue OR job.type <> ALL (want.types);
     END LOOP;
-    RETURN (want, chosen, holds, used_keys, deferred, stops)::lastcall_choice;
+    RETURN (want, chosen, holds, used_keys, deferred, stops, has_moved)::lastcall_choice;
 END $$;
 -- +goose StatementEnd
 

@@ -88,6 +88,7 @@ BEGIN
             wanted[n], after_tenants[n], room, suspect_allowed));
         wakers := wakers || admitted.wakers;
         choice := admitted.choice;
+        has_new_turns := has_new_turns OR choice.has_moved IS TRUE;
         chosen := chosen || choice.chosen;
         deferred := deferred || choice.deferred;
         room := (choice.rest).room;
