@@ -90,6 +90,8 @@ func Resume(ctx context.Context, state any) error {
 // Yield is what a handler returns to stop here, and have the job resumed from
 // state by the next free worker, with no attempt spent. Outside a drain, one that
 // yields at once rests for up to a second. A task starts over, so its state must be nil.
+//
+// A job that has called Yield is handed back, whatever its handler then returns.
 func Yield(ctx context.Context, state any) error {
 	claim, err := jobstore.ClaimOf(ctx)
 	if err != nil && state == nil {
@@ -101,7 +103,7 @@ func Yield(ctx context.Context, state any) error {
 	if err := claim.KeepCheckpoint(state); err != nil {
 		return err
 	}
-	return executor.ErrYield
+	return claim.LeaveFrom(ctx, executor.ErrYield)
 }
 
 // SetResult has result stored with the job when the handler returns.

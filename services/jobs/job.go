@@ -53,6 +53,9 @@ type Job struct {
 
 	// FailureHook is the ID of the job that runs this one's [Type.OnFailure]. A retry clears it.
 	FailureHook string `json:"failure_hook,omitempty"`
+
+	// Progress is what its handler last gave to [SetProgress].
+	Progress Progress `json:"progress,omitzero"`
 }
 
 // Keys are a job's limits, rates and order, as in "limit:endpoint:7", "rate:60s:partner"
@@ -67,7 +70,7 @@ var (
 )
 
 // Fail is [api.Fail], except that it answers this package's errors with 400,
-// 404 or 409, and their text.
+// 404, 409 or 503, and their text.
 func Fail(w http.ResponseWriter, r *http.Request, err error) {
 	err = defend.Error(err)
 	switch {
@@ -77,6 +80,9 @@ func Fail(w http.ResponseWriter, r *http.Request, err error) {
 		api.Error(w, http.StatusNotFound, err.Error())
 	case errors.Is(err, ErrConflict):
 		api.Error(w, http.StatusConflict, err.Error())
+	case errors.Is(err, ErrDraining):
+		w.Header().Set("Retry-After", "1")
+		api.Error(w, http.StatusServiceUnavailable, ErrDraining.Error())
 	default:
 		api.Fail(w, r, err)
 	}

@@ -114,15 +114,18 @@ func (e *Executor) Execute(ctx context.Context, w Work) {
 func (r *run) hasTimedOut() bool { return errors.Is(context.Cause(r.ctx), context.DeadlineExceeded) }
 
 func (r *run) end(err error) {
-	result := Result{Err: err, run: r, took: time.Since(r.began)}
-	if cause := context.Cause(r.ctx); cause != nil {
-		result.Interrupted = errors.Is(cause, supervisor.ErrStopTimeout) || errors.Is(cause, ErrYield)
-	}
+	result := Result{Err: err, Interrupted: IsInterrupted(r.ctx), run: r, took: time.Since(r.began)}
 	if err != nil && result.Interrupted {
 		result.Err = ErrYield
 	}
 	r.End(result)
 	r.item.End(!errors.Is(result.Err, ErrYield))
+}
+
+// IsInterrupted reports whether the worker has ended a run's context, through no fault of the work.
+func IsInterrupted(ctx context.Context) bool {
+	cause := context.Cause(ctx)
+	return errors.Is(cause, supervisor.ErrStopTimeout) || errors.Is(cause, ErrYield)
 }
 
 // InfoOf describes the run that ctx belongs to.

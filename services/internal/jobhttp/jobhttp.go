@@ -29,7 +29,7 @@ func Routes(router *mux.Router, c *jobs.Client, guard api.Guard, queues config.Q
 	}
 	route(http.MethodPost, "/jobs", func(w http.ResponseWriter, r *http.Request) { serveSubmit(w, r, c, queues) })
 	route(http.MethodGet, "/jobs", func(w http.ResponseWriter, r *http.Request) { serveList(w, r, c) })
-	route(http.MethodGet, "/jobs/{id}", serveJob(c.Get))
+	route(http.MethodGet, "/jobs/{id}", serveGet(c))
 	route(http.MethodGet, "/jobs/{id}/attempts", serveAttempts(c))
 	route(http.MethodPost, "/jobs/{id}/retry", serveJob(c.Retry))
 	route(http.MethodPost, "/jobs/{id}/cancel", serveJob(c.Cancel))

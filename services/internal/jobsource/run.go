@@ -54,7 +54,7 @@ func (t *trader) giveBack(claim jobstore.Ref) {
 }
 
 func (t *trader) start(c *jobstore.Claim) {
-	ctx, cancel := context.WithCancelCause(jobstore.WithClaim(t.base, c))
+	ctx, cancel := context.WithCancelCause(t.Store.WithClaim(t.base, c))
 	r := &run{lane: c.Lane, started: true, cancel: cancel}
 	t.runs[c.Ref] = r
 	t.Store.InHand().Add(1)
@@ -86,6 +86,10 @@ func (t *trader) start(c *jobstore.Claim) {
 }
 
 func (t *trader) end(r *run, c *jobstore.Claim, result executor.Result) {
+	if reason := c.Left(); reason != nil { // the handler may have swallowed it
+		result.Err = reason
+	}
+	c.EndProgress(!result.Interrupted) // a drain that has run out of time has none for this
 	r.result = result
 	r.outcome = t.outcomeOf(c, result)
 	t.mu.Lock()

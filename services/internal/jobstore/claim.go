@@ -31,12 +31,18 @@ type Claim struct {
 	worker             string
 	place              string                          // the ctid of its row, when it was claimed
 	result, checkpoint atomic.Pointer[json.RawMessage] // for the outcome
+
+	store    *Store
+	left     atomic.Pointer[error] // why the run must end
+	steps    runSteps
+	progress runProgress
 }
 
 type claimKey struct{}
 
 // WithClaim returns the context for a job's handler.
-func WithClaim(ctx context.Context, c *Claim) context.Context {
+func (s *Store) WithClaim(ctx context.Context, c *Claim) context.Context {
+	c.store = s
 	return context.WithValue(ctx, claimKey{}, c)
 }
 
@@ -51,10 +57,28 @@ func ClaimOf(ctx context.Context) (*Claim, error) {
 	return nil, ErrNotJob
 }
 
+// Leave notes why the run must end, and returns reason. The first reason stands for
+// the handler's result, whatever that returns. Complete and further steps refuse with it.
+func (c *Claim) Leave(reason error) error {
+	c.left.CompareAndSwap(nil, &reason)
+	return reason
+}
+
+// Left returns the first reason that [Claim.Leave] was given, or nil.
+func (c *Claim) Left() error {
+	if reason := c.left.Load(); reason != nil {
+		return *reason
+	}
+	return nil
+}
+
 var completeSQL, checkpointSQL = statement("complete"), statement("checkpoint")
 
 // Complete marks the job completed through db. A nil result is the one kept.
 func (c *Claim) Complete(ctx context.Context, db sqlx.ExecerContext, result any) error {
+	if reason := c.Left(); reason != nil {
+		return reason
+	}
 	if result == nil {
 		result = c.result.Load()
 	}

@@ -64,6 +64,7 @@ type Job struct {
 	Unique         string          `db:"unique_key"`
 	WaitingFor     string          `db:"waiting_for"`
 	FailureHook    string          `db:"failure_hook"`
+	Progress       JobProgress     `db:"progress"`
 }
 
 // The errors that package jobs shows to its callers.
@@ -87,6 +88,10 @@ type Store struct {
 	announcer announcer
 	hooked    []string // the types that have a hook for failures
 
+	stepWrites     batch.Batcher[*stepWrite]
+	progressWrites batch.Batcher[progressWrite]
+	waiters        waiters
+
 	// Permits keep a crowd of callers from queueing for the pool ahead of the
 	// worker. Only scans can be slow, and lookups never wait behind them.
 	lookups, scans *semaphore.Weighted
@@ -101,6 +106,8 @@ func New(pool *postgres.Pool, handlers *executor.Handlers) *Store {
 		Size:  func(sub *Submission) int { return len(sub.Payload) },
 		Lanes: 2,
 	}
+	s.stepWrites = batch.Batcher[*stepWrite]{Flush: s.flushSteps, Size: (*stepWrite).size, Lanes: 2}
+	s.progressWrites = batch.Batcher[progressWrite]{Flush: s.flushProgress, Size: progressWrite.size, Lanes: 1}
 	return s
 }
 

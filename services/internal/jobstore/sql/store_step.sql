@@ -1,0 +1,1 @@
+SELECT lastcall_store_step($1, $2, $3, $4)
