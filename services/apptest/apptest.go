@@ -206,6 +206,8 @@ func (a *App) look() (busy bool, unserved []string) {
 			unserved = append(unserved, q.Name)
 		}
 	}
+	needsTally, err := a.store.NeedsTally(context.Background()) // a parent may be about to wake
+	busy = busy || needsTally || err != nil
 	return busy || (*jobstore.Store)(a.Jobs).InHand().Load() > 0, unserved
 }
 

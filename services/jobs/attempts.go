@@ -19,6 +19,7 @@ const (
 	AttemptCrashed    Outcome = "crashed" // its worker died, or fell silent
 	AttemptCancelled  Outcome = "cancelled"
 	AttemptSnoozed    Outcome = "snoozed"
+	AttemptParked     Outcome = "parked" // to wait for its children
 	AttemptYielded    Outcome = "yielded"
 	AttemptHandedBack Outcome = "handed_back" // by a worker that drained, or had lost Postgres
 )
@@ -49,9 +50,9 @@ func (a Attempt) Duration() time.Duration {
 	return a.EndedAt.Sub(*a.StartedAt)
 }
 
-// Attempts returns the runs of a job, the oldest first. Of those that snoozed, yielded
-// or were handed back, a job keeps the first and the latest 19. Of the others that did
-// not complete it, it keeps the first and the latest 49.
+// Attempts returns the runs of a job, the oldest first. Of those that snoozed, parked,
+// yielded or were handed back, a job keeps the first and the latest 19. Of the others that
+// did not complete it, it keeps the first and the latest 49.
 func (c *Client) Attempts(ctx context.Context, id string) ([]Attempt, error) {
 	rows, err := c.store().Attempts(ctx, id)
 	if err != nil {

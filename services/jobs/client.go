@@ -52,7 +52,8 @@ func (c *Client) Get(ctx context.Context, id string) (Job, error) {
 }
 
 // Retry gives a failed or cancelled job a fresh set of attempts, and starts a
-// pending one now. Its checkpoint stays.
+// pending one now. Its checkpoint stays. Its run retries those of its children that
+// had failed or were cancelled.
 func (c *Client) Retry(ctx context.Context, id string) (Job, error) {
 	job, err := c.store().Retry(ctx, id)
 	return Job(job), err
@@ -60,6 +61,7 @@ func (c *Client) Retry(ctx context.Context, id string) (Job, error) {
 
 // Cancel ends a job that has not completed, or dismisses a failed one. A running
 // handler's context ends within a few seconds, and its outcome no longer counts.
+// The job's descendants are cancelled too.
 func (c *Client) Cancel(ctx context.Context, id string) (Job, error) {
 	job, err := c.store().Cancel(ctx, id)
 	return Job(job), err

@@ -48,14 +48,18 @@ type Job struct {
 	Keys   Keys   `json:"keys,omitempty"`
 	Unique string `json:"unique,omitempty"` // until its first run
 
-	// WaitingFor says in words which key or job holds a pending job back, if any does.
+	// WaitingFor says in words which key, job or children hold a pending job back, if any do.
 	WaitingFor string `json:"waiting_for,omitempty"`
 
 	// FailureHook is the ID of the job that runs this one's [Type.OnFailure]. A retry clears it.
 	FailureHook string `json:"failure_hook,omitempty"`
 
-	// Progress is what its handler last gave to [SetProgress].
+	// Progress is what its handler last gave to [SetProgress]. While it waits for
+	// children, or if it has reported none, it is how many of those have ended.
 	Progress Progress `json:"progress,omitzero"`
+
+	// Parent is the ID of the job whose [Type.Gather] submitted this one.
+	Parent string `json:"parent,omitempty"`
 }
 
 // Keys are a job's limits, rates and order, as in "limit:endpoint:7", "rate:60s:partner"

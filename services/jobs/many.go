@@ -37,12 +37,7 @@ func (c *Client) SubmitManyTx(ctx context.Context, tx *sqlx.Tx, drafts []Draft) 
 }
 
 func (c *Client) submitMany(ctx context.Context, drafts []Draft, store func(*jobstore.Bulk) error) ([]Job, error) {
-	bulk := jobstore.NewBulk(len(drafts), func(i int) (*submission, error) {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		return jobstore.Prepare(ctx, c.store(), drafts[i].Type, drafts[i].Payload, drafts[i].Options)
-	})
+	bulk := c.newBulk(ctx, len(drafts), func(i int) Draft { return drafts[i] })
 	if err := store(bulk); err != nil {
 		return nil, err
 	}
@@ -51,4 +46,14 @@ func (c *Client) submitMany(ctx context.Context, drafts []Draft, store func(*job
 		stored[i] = Job(sub.Job)
 	}
 	return stored, nil
+}
+
+func (c *Client) newBulk(ctx context.Context, total int, draftAt func(index int) Draft) *jobstore.Bulk {
+	return jobstore.NewBulk(total, func(index int) (*submission, error) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		draft := draftAt(index)
+		return jobstore.Prepare(ctx, c.store(), draft.Type, draft.Payload, draft.Options)
+	})
 }

@@ -21,12 +21,13 @@ const (
 	HandedBack
 	Cancelled
 	Snoozed
-	Lost // to another worker, whose run decides
+	Parked // until its children have ended
+	Lost   // to another worker, whose run decides
 )
 
 // Label is the outcome in metrics.
 func (o Outcome) Label() string {
-	return [...]string{"completed", "failed", "failed", "handed_back", "cancelled", "snoozed", "lost"}[o]
+	return [...]string{"completed", "failed", "failed", "handed_back", "cancelled", "snoozed", "parked", "lost"}[o]
 }
 
 // A Result is how a run ended.
@@ -48,6 +49,8 @@ func (r Result) Outcome() Outcome {
 		return Completed
 	case errors.Is(r.Err, ErrYield):
 		return HandedBack
+	case errors.Is(r.Err, ErrParked):
+		return Parked
 	case errors.Is(r.Err, asynq.RevokeTask):
 		return Cancelled
 	case errors.Is(r.Err, asynq.SkipRetry):
@@ -63,8 +66,8 @@ func (r Result) Outcome() Outcome {
 // Report writes the run's one line in the log, and counts it. stored is the
 // outcome that stands, which need not be the one that the result called for.
 func (r Result) Report(stored Outcome) {
-	if stored == HandedBack && r.Outcome() == Snoozed { // they are stored alike
-		stored = Snoozed
+	if asked := r.Outcome(); stored == HandedBack && (asked == Snoozed || asked == Parked) { // they are stored alike
+		stored = asked
 	}
 	e := r.run.executor
 	attrs := make([]slog.Attr, 0, 4)
@@ -84,10 +87,12 @@ func (r Result) Report(stored Outcome) {
 	case Snoozed:
 		message = "task snoozed"
 		attrs = append(attrs, slog.Duration("delay", r.Snooze()))
+	case Parked:
+		message = "task parked"
 	case Lost:
 		level, message = slog.LevelWarn, "task lost to another worker"
 	}
-	if r.Err != nil && stored != HandedBack && stored != Snoozed {
+	if r.Err != nil && stored != HandedBack && stored != Snoozed && stored != Parked {
 		attrs = append(attrs, slog.Any("error", r.Err))
 	}
 	logging.Line(r.run.ctx, e.Log, r.run.began.Add(r.took), level, message, attrs...)

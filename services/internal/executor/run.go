@@ -22,6 +22,9 @@ import (
 // it stands for the error of one whose context ended with it as the cause.
 var ErrYield = errors.New("yielded to another worker")
 
+// ErrParked ends the run of a job that is to wait for its children.
+var ErrParked = errors.New("parked until its children have ended")
+
 // ErrGoexit stands for the result of a handler that has none.
 var ErrGoexit = errors.New("its handler called runtime.Goexit")
 

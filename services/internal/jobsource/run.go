@@ -16,6 +16,7 @@ import (
 type run struct {
 	lane    jobstore.Lane // none if it never started
 	started bool
+	isChild bool
 	cancel  context.CancelCauseFunc // nil once it has ended
 
 	result  executor.Result
@@ -55,7 +56,7 @@ func (t *trader) giveBack(claim jobstore.Ref) {
 
 func (t *trader) start(c *jobstore.Claim) {
 	ctx, cancel := context.WithCancelCause(t.Store.WithClaim(t.base, c))
-	r := &run{lane: c.Lane, started: true, cancel: cancel}
+	r := &run{lane: c.Lane, started: true, isChild: c.IsChild, cancel: cancel}
 	t.runs[c.Ref] = r
 	t.Store.InHand().Add(1)
 	t.starting.Add(1)
@@ -118,6 +119,8 @@ func (t *trader) outcomeOf(c *jobstore.Claim, result executor.Result) jobstore.O
 		outcome := c.Outcome(jobstore.Retry, result.Err)
 		outcome.Delay = t.executor.RetryDelay(c.Type, c.Attempt, result.Err)
 		return outcome
+	case executor.Parked:
+		return c.Outcome(jobstore.Parked, nil)
 	case executor.Snoozed:
 		outcome := c.Outcome(jobstore.Snoozed, nil)
 		outcome.Delay = result.Snooze()

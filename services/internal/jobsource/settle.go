@@ -27,6 +27,9 @@ func (t *trader) settle(ctx context.Context, sent []*run, states map[string]jobs
 		if state.Status == jobstore.Pending && !t.keyed {
 			wait.Wake(t.surveyNow) // it may be behind the cursor, or due soon
 		}
+		if r.isChild || r.outcome.Verdict == jobstore.Parked {
+			wait.Wake(t.tallyNow)
+		}
 		if r.started {
 			r.stored = storedOutcome(r, state)
 			done = append(done, r)

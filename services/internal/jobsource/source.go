@@ -6,6 +6,7 @@
 //	survey   finds, twice a second, what was not heard, and dead workers' jobs
 //	beat     vouches for the claims, and ends the runs before those can lapse
 //	report   logs each outcome once it is stored
+//	tally    counts the children that have ended, and wakes their parents
 //	tidy     vacuums after many keyed jobs
 //
 // Only the first decides who runs next; the two after it send it news.
@@ -41,6 +42,7 @@ type Source struct {
 
 	plain, keyed *trader
 	tidyNow      chan struct{}
+	tallyNow     chan struct{}
 	pauses       pauses
 	surveyNow    chan struct{}
 	stored       chan []*run // for the report loop
@@ -69,6 +71,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.plain = s.newTrader(share, false)
 	s.keyed = s.newTrader(share.Sibling(), true)
 	s.tidyNow = make(chan struct{}, 1)
+	s.tallyNow = make(chan struct{}, 1)
 	s.pauses = pauses{client: s.Queue, queues: e.Queues.Names()}
 	s.surveyNow = make(chan struct{}, 1)
 	s.stored = make(chan []*run, 4)
@@ -82,6 +85,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 	s.beat(ctx)
 	s.loops.Go(func() { s.runTraders(running) })
 	s.loops.Go(func() { s.tidyLoop(running) })
+	s.loops.Go(func() { s.tallyLoop(running) })
 	s.loops.Go(func() { s.Store.Listen(running, s.hear) })
 	s.loops.Go(func() { s.surveyLoop(running) })
 	s.loops.Go(func() { s.beatLoop(running) })

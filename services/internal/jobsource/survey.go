@@ -115,6 +115,9 @@ func (s *Source) surveyLoop(ctx context.Context) {
 		if len(orphans) > 0 {
 			s.recover(ctx, orphans)
 		}
+		if survey.NeedsTally {
+			wait.Wake(s.tallyNow)
+		}
 		s.warnOfUnknownTypes(survey, &unknown)
 		s.pauses.await(s.pauses.refresh()) // so that a pause is known before Redis is away
 		s.wakeTraders()

@@ -33,6 +33,7 @@ type Bulk struct {
 
 	total   int
 	prepare func(index int) (*Submission, error)
+	origin  origin
 
 	plain, idempotent, unique []entry // prepared, and not yet stored
 	repeats                   []repeat
@@ -180,7 +181,7 @@ func (b *Bulk) reserveOrdinals(ctx context.Context, db sqlx.QueryerContext) erro
 }
 
 func (b *Bulk) insertPlain(ctx context.Context, db sqlx.QueryerContext, entries []entry) error {
-	now, err := rowsOf(entries).insert(ctx, db, firstOfEachLane(entries))
+	now, err := rowsOf(entries).insert(ctx, db, firstOfEachLane(entries), b.origin)
 	if err != nil {
 		return err
 	}

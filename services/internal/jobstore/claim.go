@@ -24,6 +24,7 @@ type Claim struct {
 	Attempt, MaxAttempts int
 	Timeout              time.Duration
 	Suspect              bool // workers have died under it, so it runs beside no other suspect
+	IsChild              bool
 	Payload              []byte
 	Headers              map[string]string
 	Resume               []byte // the checkpoint of an earlier run
@@ -130,7 +131,7 @@ func encodeState(value any) (json.RawMessage, error) {
 // A Verdict is what becomes of a job after a claim.
 type Verdict string
 
-// The verdicts. The last four spend no attempt, and the last two keep the job's
+// The verdicts. The last five spend no attempt, and the last two keep the job's
 // place in its lane.
 const (
 	Complete    Verdict = "completed"
@@ -138,6 +139,7 @@ const (
 	Cancel      Verdict = "cancelled"
 	Retry       Verdict = "retry"
 	Snoozed     Verdict = "snoozed"
+	Parked      Verdict = "parked"
 	Yielded     Verdict = "yielded"
 	Interrupted Verdict = "interrupted"
 	Unstarted   Verdict = "unstarted"

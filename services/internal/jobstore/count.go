@@ -18,7 +18,7 @@ type Counts struct {
 	Retrying      int     `json:"retrying"`
 	Failed        int     `json:"failed"`
 	OldestSeconds float64 `json:"oldest_seconds"`      // how long the next job has waited
-	Held          int     `json:"held"`                // due, but its keys hold it back
+	Held          int     `json:"held"`                // by its keys though it is due, or by its children
 	Estimated     bool    `json:"estimated,omitempty"` // a large count is from a sample
 }
 

@@ -65,6 +65,7 @@ type Job struct {
 	WaitingFor     string          `db:"waiting_for"`
 	FailureHook    string          `db:"failure_hook"`
 	Progress       JobProgress     `db:"progress"`
+	Parent         string          `db:"parent"`
 }
 
 // The errors that package jobs shows to its callers.
@@ -81,6 +82,7 @@ const queryTimeout = 3 * time.Second
 // A Store is one process's way to the jobs.
 type Store struct {
 	inHand    atomic.Int64
+	prunedTo  atomic.Pointer[string] // the ID after which the next Prune goes on, or nil
 	pool      *postgres.Pool
 	handlers  *executor.Handlers
 	defaults  map[string]*Submission // by type
@@ -152,7 +154,11 @@ func ask(ctx context.Context, permits *semaphore.Weighted, query func(context.Co
 	}
 }
 
-var getSQL, retrySQL, cancelSQL = statement("get"), statement("retry"), statement("cancel")
+var getSQL, retrySQL, cancelSQL = statement("get"), retryStatement("which_job"), statement("cancel")
+
+func retryStatement(which string) string {
+	return strings.Replace(statement("retry"), "{which}", statement(which), 1)
+}
 
 // Get returns the job with this ID.
 func (s *Store) Get(ctx context.Context, id string) (Job, error) { return s.one(ctx, nil, getSQL, id) }
@@ -170,10 +176,16 @@ func (s *Store) RetryTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error
 	return job, err
 }
 
-// Cancel ends a job that has not completed.
-func (s *Store) Cancel(ctx context.Context, id string) (Job, error) { return s.CancelTx(ctx, nil, id) }
+// Cancel ends a job that has not completed, and its descendants.
+func (s *Store) Cancel(ctx context.Context, id string) (Job, error) {
+	job, err := s.CancelTx(ctx, nil, id)
+	if err == nil && job.Progress != (JobProgress{}) { // every parent has some
+		s.cancelDescendants(ctx)
+	}
+	return job, err
+}
 
-// CancelTx is Cancel in a transaction, if that is not nil.
+// CancelTx is Cancel in a transaction, if that is not nil. It leaves the descendants to the workers.
 func (s *Store) CancelTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error) {
 	return s.change(ctx, tx, cancelSQL, id, "cancelled")
 }

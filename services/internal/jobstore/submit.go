@@ -126,7 +126,7 @@ func (s *Store) insertAll(ctx context.Context, subs []*Submission) error {
 			announce = append(announce, int64(i))
 		}
 	}
-	now, err := rows.insert(ctx, s.pool.Own, announce)
+	now, err := rows.insert(ctx, s.pool.Own, announce, origin{})
 	if err != nil {
 		return err
 	}
@@ -136,11 +136,16 @@ func (s *Store) insertAll(ctx context.Context, subs []*Submission) error {
 	return nil
 }
 
+// An origin is the gather that new jobs are children in. Its zero value is none.
+type origin struct{ parent, gather sql.NullString }
+
 // insert stores rows that cannot conflict, announces those at the given positions,
 // and returns their time of creation.
-func (r *newRows) insert(ctx context.Context, db sqlx.QueryerContext, announce pq.Int64Array) (time.Time, error) {
+func (r *newRows) insert(
+	ctx context.Context, db sqlx.QueryerContext, announce pq.Int64Array, from origin,
+) (time.Time, error) {
 	var now time.Time
-	err := db.QueryRowxContext(ctx, submitSQL, r.args(announce)...).Scan(&now)
+	err := db.QueryRowxContext(ctx, submitSQL, r.args(announce, from.parent, from.gather)...).Scan(&now)
 	if wasStoredAlready(err) {
 		return time.Now(), nil
 	}

@@ -21,10 +21,11 @@ func (s *Store) SubmitMany(ctx context.Context, b *Bulk) error {
 		defer s.lookups.Release(1)
 		return b.store(ctx, s.pool.Own)
 	}
-	return s.commit(ctx, b)
+	return s.commit(ctx, b, func(*sqlx.Tx) error { return nil })
 }
 
-func (s *Store) commit(ctx context.Context, b *Bulk) error {
+// commit stores the bulk in a transaction, which ends with finish.
+func (s *Store) commit(ctx context.Context, b *Bulk, finish func(*sqlx.Tx) error) error {
 	// A transaction has one context from its begin to its commit. This one ends if either stalls.
 	txCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -40,6 +41,9 @@ func (s *Store) commit(ctx context.Context, b *Bulk) error {
 		return whyEnded(ctx, txCtx, err)
 	}
 	stall.Reset(statementTimeout)
+	if err := finish(tx); err != nil {
+		return whyEnded(ctx, txCtx, err)
+	}
 	if err := tx.Commit(); err != nil && !s.appears(ctx, b.created) {
 		return whyEnded(ctx, txCtx, fmt.Errorf("the commit was not confirmed: %w", err))
 	}

@@ -155,6 +155,7 @@ func (w *Worker) readRow(rows *sql.Rows, deal *Deal) error {
 			MaxAttempts: int(maxAttempts.Int64),
 			Timeout:     time.Duration(timeoutMS.Int64) * time.Millisecond,
 			Suspect:     suspect.Bool,
+			IsChild:     more.Bool,
 			Payload:     payload,
 			Resume:      checkpoint,
 			worker:      w.name,

@@ -90,6 +90,8 @@ type Survey struct {
 	MineKeyed []Ref  // the same, for keyed jobs
 	Lapsed    []Ref  // under that of one that has been silent for DeadAfter
 	Orphans   []Ref  // under that of one that is known to have died
+
+	NeedsTally bool // as [Store.NeedsTally] says
 }
 
 // A Next is the first pending job of a lane.
@@ -126,6 +128,8 @@ func (w *Worker) Survey(ctx context.Context) (Survey, error) {
 			survey.Lapsed = append(survey.Lapsed, front.Ref)
 		case "orphan":
 			survey.Orphans = append(survey.Orphans, front.Ref)
+		case "tally":
+			survey.NeedsTally = true
 		}
 	}
 	return survey, err

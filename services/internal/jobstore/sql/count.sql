@@ -16,9 +16,11 @@ WITH groups AS (
     UNION ALL
     SELECT g.queue, later.state, later.jobs, tally.seen = g.most, NULL, 0
     FROM groups g, LATERAL (
-        SELECT count(*) AS seen, count(*) FILTER (WHERE attempts > 0) AS retrying
+        SELECT count(*) AS seen, count(*) FILTER (WHERE status = 'held') AS held,
+            count(*) FILTER (WHERE status <> 'held' AND attempts > 0) AS retrying
         FROM lastcall_lane(g.queue, g.type, false, g.most)) tally,
-        LATERAL (VALUES ('retrying', tally.retrying), ('scheduled', tally.seen - tally.retrying)) AS later(state, jobs)
+        LATERAL (VALUES ('held', tally.held), ('retrying', tally.retrying),
+            ('scheduled', tally.seen - tally.held - tally.retrying)) AS later(state, jobs)
     WHERE g.stage = 'unfinished'
     UNION ALL
     SELECT g.queue, 'failed', failed.seen, failed.seen = g.most, NULL, 0

@@ -5,6 +5,7 @@ WITH sample AS (
 )
 SELECT queue, round(count(*) * 100 / (SELECT percent FROM sample))::bigint AS jobs,
     CASE WHEN status = 'failed' THEN 'failed'
+        WHEN run_at = lastcall_never() THEN 'held'
         WHEN run_at <= now() AND keyed AND lastcall_is_held((SELECT lastcall_generation()), line, ordinal > 0) THEN 'held'
         WHEN run_at <= now() THEN 'waiting'
         WHEN attempts > 0 THEN 'retrying' ELSE 'scheduled' END AS state

@@ -13,3 +13,5 @@ SELECT * FROM (
     FROM (SELECT *, false AS keyed FROM lastcall_fronts() UNION ALL SELECT *, true FROM lastcall_keyed_fronts()) f
     LEFT JOIN lastcall_workers w ON w.id = f.worker
 ) fronts WHERE kind IS NOT NULL
+UNION ALL
+SELECT '', '', false, '00000000-0000-0000-0000-000000000000', 0, now(), 0, 'tally' WHERE lastcall_needs_tally()

@@ -98,7 +98,7 @@ $$;
 -- It returns three kinds of row:
 --   state  how a job stands, for each outcome, unless all were stored
 --   lane   a lane's new cursor, and whether it may have more
---   job    a job that is now this worker's
+--   job    a job that is now this worker's; more tells whether it is a child
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_trade(
     me text,
@@ -206,7 +206,7 @@ BEGIN
             run_ends_by = NULL, unique_key = NULL, former_unique_key = j.unique_key,
             delivery = j.delivery + 1, attempts = j.attempts + 1
         WHERE j.ctid = ANY (taken)
-        RETURNING 'job', NULL::boolean, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
+        RETURNING 'job', j.parent IS NOT NULL, NULL::timestamptz, j.id, j.delivery, NULL, j.queue, j.type,
             j.attempts, j.max_attempts, j.timeout_ms, j.crashes >= 2, j.payload, j.headers, j.checkpoint, j.ctid;
     END IF;
 END $$;

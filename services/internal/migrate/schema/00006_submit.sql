@@ -25,22 +25,23 @@ $$;
 -- +goose StatementEnd
 
 -- lastcall_submit stores a batch of jobs. A job in an order takes the next ordinal,
--- unless one was reserved for it.
+-- unless one was reserved for it. The last two are for children: see 00016_children.sql.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_submit(
     ids uuid[], payloads text, types text[], queues text[], all_headers text[], attempt_limits integer[],
-    timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[], ordinals bigint[], announcements integer[]
+    timeouts_ms bigint[], run_ats timestamptz[], all_terms lastcall_terms[], ordinals bigint[], announcements integer[],
+    their_parent uuid, their_gather text
 ) RETURNS timestamptz LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     created timestamptz := statement_timestamp();
     n integer;
 BEGIN
     INSERT INTO lastcall_jobs (id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
-        created_at, run_at, keyed, line, ordinal, tenant, keys, maximums)
+        created_at, run_at, keyed, line, ordinal, tenant, keys, maximums, parent, parent_gather)
     SELECT id, type, queue, payload, payload_bytes, headers, max_attempts, timeout_ms,
         created, run_at, (terms).line IS NOT NULL, (terms).line,
         CASE WHEN (terms).in_order THEN coalesce(ordinal, nextval('lastcall_ordinals')) ELSE 0 END,
-        (terms).tenant, (terms).keys, (terms).maximums
+        (terms).tenant, (terms).keys, (terms).maximums, their_parent, their_gather
     FROM lastcall_new_rows(ids, payloads, types, queues, all_headers, attempt_limits, timeouts_ms, run_ats,
         all_terms, ordinals);
     IF all_terms IS NOT NULL THEN

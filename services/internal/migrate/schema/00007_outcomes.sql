@@ -39,10 +39,11 @@ BEGIN
         UPDATE lastcall_jobs j SET
             status = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN o.verdict ELSE 'pending' END,
             finished_at = CASE WHEN o.verdict IN ('completed', 'failed', 'cancelled') THEN now() END,
-            attempts = j.attempts - (o.verdict IN ('snoozed', 'yielded', 'interrupted', 'unstarted'))::integer,
+            attempts = j.attempts - (o.verdict IN ('snoozed', 'parked', 'yielded', 'interrupted', 'unstarted'))::integer,
             crashes = CASE WHEN o.verdict = 'unstarted' THEN j.crashes ELSE 0 END,
             started_at = CASE WHEN o.verdict <> 'unstarted' OR j.attempts > 1 THEN j.started_at END,
-            run_at = CASE WHEN o.verdict IN ('retry', 'snoozed', 'yielded') THEN now() + o.delay_ms * interval '1 ms' ELSE j.run_at END,
+            run_at = CASE WHEN o.verdict IN ('retry', 'snoozed', 'yielded') THEN now() + o.delay_ms * interval '1 ms'
+                WHEN o.verdict = 'parked' THEN lastcall_never() ELSE j.run_at END,
             last_error = coalesce(nullif(o.failure[1], ''), j.last_error),
             result = CASE WHEN o.verdict = 'unstarted' THEN j.result ELSE nullif(o.result, '')::json END,
             checkpoint = CASE WHEN o.verdict <> 'completed' THEN coalesce(nullif(o.checkpoint, '')::json, j.checkpoint) END

@@ -44,7 +44,7 @@ END $$;
 
 -- lastcall_lane returns the first jobs of a lane that are due, or that are not. A
 -- suspect that a claim has put off for a second counts as due. A due job that its keys
--- hold back has the status held.
+-- hold back has the status held, and so has a parked one.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_lane(of_queue text, of_type text, are_due boolean, most integer)
 RETURNS TABLE (id uuid, status text, attempts integer, since timestamptz) LANGUAGE plpgsql STABLE ROWS 50
@@ -58,7 +58,7 @@ DECLARE
 BEGIN
     RETURN QUERY SELECT j.id,
         CASE WHEN j.keyed AND are_due AND j.status = 'pending' AND lastcall_is_held(gen, j.line, j.ordinal > 0)
-            THEN 'held' ELSE j.status END,
+            OR j.run_at = lastcall_never() THEN 'held' ELSE j.status END,
         j.attempts,
         CASE WHEN j.crashes >= 2 THEN j.started_at ELSE greatest(j.run_at, j.created_at) END
     FROM (

@@ -44,7 +44,7 @@ ALTER TABLE lastcall_jobs ADD COLUMN hook uuid; -- the job that runs its hook; a
 
 -- A pause is a run that ended through no fault.
 CREATE FUNCTION lastcall_is_pause(outcome text) RETURNS boolean LANGUAGE sql IMMUTABLE
-    AS $$ SELECT outcome IN ('snoozed', 'yielded', 'handed_back') $$;
+    AS $$ SELECT outcome IN ('snoozed', 'parked', 'yielded', 'handed_back') $$;
 
 -- lastcall_keep_attempt stores a run once. A job keeps 20 pauses and 50 other runs: of
 -- each kind the first, and the latest. The caller has locked the job's row.

@@ -1,0 +1,1 @@
+SELECT lastcall_cancel_children()

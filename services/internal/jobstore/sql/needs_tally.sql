@@ -1,0 +1,1 @@
+SELECT lastcall_needs_tally()

@@ -1,0 +1,1 @@
+VACUUM (SKIP_LOCKED, TRUNCATE false) lastcall_changes
