@@ -47,6 +47,7 @@ func TestTheUpgradeFromTheFirstRelease(t *testing.T) {
 	}
 	t.Run("what it stored", func(t *testing.T) { testStoredData(newSite(t), startOld) })
 	t.Run("side by side", func(t *testing.T) { testSideBySide(newSite(t), startOld) })
+	t.Run("one schedule", func(t *testing.T) { testSharedSchedule(newSite(t), startOld) })
 }
 
 func testStoredData(s *site, startOld func(*site, ...string) instance) {
@@ -135,4 +136,31 @@ func testSideBySide(s *site, startOld func(*site, ...string) instance) {
 	}
 	equal(t, "runs", strings.Count(old.Log()+current.Log(), "task began"), 2*each)
 	has(t, current.Log(), "task began")
+}
+
+func testSharedSchedule(s *site, startOld func(*site, ...string) instance) {
+	t := s.T
+	const schedule = "PING_SCHEDULE=@every 1s"
+	old := startOld(s, schedule)
+	// The table has each move of the schedule, whichever release made it.
+	s.db.MustExec(`CREATE TABLE moves (tick timestamptz);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO moves VALUES (NEW.last_tick); RETURN NULL; END';
+		CREATE TRIGGER note AFTER UPDATE OF last_tick ON lastcall_schedules FOR EACH ROW
+			WHEN (NEW.last_tick <> OLD.last_tick) EXECUTE FUNCTION note();
+		DELETE FROM lastcall_jobs`)
+	awaitTicks := func(what, where string) {
+		before := s.count("lastcall_jobs WHERE " + where)
+		rig.Until(t, what, func() bool { return s.count("lastcall_jobs WHERE "+where) >= before+2 })
+	}
+	current := s.start(schedule)
+	awaitTicks("it ticks under both", "true")
+	old.Term()
+	awaitTicks("this release ticks", "headers ->> 'tick' IS NOT NULL")
+	old = startOld(s, schedule)
+	current.Term()
+	awaitTicks("the old one ticks on the new schema", "headers ->> 'tick' IS NULL")
+	old.Term()
+	equal(t, "schedules", s.count("lastcall_schedules"), 1)
+	equal(t, "jobs", s.count("lastcall_jobs"), s.count("(SELECT DISTINCT tick FROM moves) ticks"))
+	equal(t, "moves between ticks", s.count("moves WHERE tick <> date_trunc('second', tick)"), 0)
 }

@@ -34,6 +34,7 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/migrate"
 	"github.com/lastcall/lastcall/services/internal/probes"
+	"github.com/lastcall/lastcall/services/internal/ticker"
 	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
@@ -42,8 +43,8 @@ import (
 )
 
 // A Setup declares a program's routes, tasks and services. It runs in every
-// process, before the servers are known to be up: it may keep DB, Redis, Queue
-// and Jobs for later, and must not call them. Its error is bad configuration.
+// process, before the servers are known to be up: it may keep DB, Redis, Queue,
+// Jobs and Schedules for later, and must not call them. Its error is bad configuration.
 type Setup func(*App) error
 
 // An App is one process of a program. Its methods that declare something panic
@@ -60,6 +61,9 @@ type App struct {
 	Queue *queue.Client // enqueues tasks
 	Jobs  *jobs.Client  // submits jobs
 
+	// Schedules puts and deletes schedules at run time. It is open for as long as Jobs.
+	Schedules *scheduler.Client
+
 	// Migrations are the program's goose SQL files, usually an embed.FS.
 	Migrations fs.FS
 
@@ -68,7 +72,7 @@ type App struct {
 	Guard  api.Guard // puts a route behind API_TOKEN
 
 	middleware []func(http.Handler) http.Handler
-	schedules  []scheduler.Entry
+	schedules  []ticker.Entry
 	services   []supervisor.Child
 	listeners  []listener
 	resources  []supervisor.Child
@@ -77,13 +81,13 @@ type App struct {
 	opened     config.Config // as it was before setup
 	sealed     atomic.Bool   // nothing more may be declared
 
-	instance  string            // names this run in all that it claims
-	handlers  executor.Handlers // Tasks, from within
-	backlog   *backlog.Reader
-	postgres  *postgres.Pool
-	redis     *redis.Pool
-	migrator  *migrate.Migrator
-	scheduler *scheduler.Scheduler
+	instance string            // names this run in all that it claims
+	handlers executor.Handlers // Tasks, from within
+	backlog  *backlog.Reader
+	postgres *postgres.Pool
+	redis    *redis.Pool
+	migrator *migrate.Migrator
+	ticker   *ticker.Ticker // Schedules, from within
 }
 
 // Use wraps every request in middleware, the first outermost. Middleware given
@@ -96,7 +100,7 @@ func (a *App) Use(middleware ...func(http.Handler) http.Handler) {
 // Schedule has the workers submit a job on each tick.
 func (a *App) Schedule(entry scheduler.Entry) {
 	a.mustBeDeclaring("Schedule")
-	a.schedules = append(a.schedules, entry)
+	a.schedules = append(a.schedules, ticker.Entry(entry))
 }
 
 // Add makes a service a sibling of the API and the worker. SERVICES selects it
@@ -146,6 +150,8 @@ func (a *App) open() error {
 	a.Queue.CheckPayloads(a.handlers.CheckTask)
 	store := jobstore.New(a.postgres, &a.handlers)
 	a.Jobs = (*jobs.Client)(store)
+	a.ticker = ticker.New(store, a.Log)
+	a.Schedules = (*scheduler.Client)(a.ticker)
 	a.backlog = &backlog.Reader{Queue: a.Queue, Jobs: store}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/lastcall/lastcall/infra/devservers"
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/history"
+	"github.com/lastcall/lastcall/services/internal/ticker"
 )
 
 // parse reads flags wherever they stand, and returns the other arguments.
@@ -110,10 +111,14 @@ type state struct {
 	Instances []history.Instance `json:"instances"`
 	backlog.Backlog
 	Shutdowns []history.Instance `json:"shutdowns"`
+	Schedules ticker.Overview    `json:"schedules"`
 }
 
 func (s *state) read(ctx context.Context, a *App) (err error) {
 	if s.Instances, s.Shutdowns, err = history.Recent(ctx, a.postgres.Own, 10); err != nil {
+		return fmt.Errorf("cannot read Postgres: %w", err)
+	}
+	if s.Schedules, err = a.ticker.Overview(ctx, 10); err != nil {
 		return fmt.Errorf("cannot read Postgres: %w", err)
 	}
 	s.Backlog = a.backlog.Read(ctx)
@@ -161,6 +166,14 @@ func (s *state) print(out io.Writer) error {
 			row()
 			row("No live worker serves " + q.Name + ", which has work waiting.")
 		}
+	}
+	if schedules := s.Schedules; schedules.Stored > 0 {
+		row()
+		row("SCHEDULE", "WHEN", "TYPE", "NEXT", "PROBLEM")
+		for _, next := range schedules.Soonest {
+			row(next.Name, next.Spec+" "+next.Zone, next.Type, next.Next.UTC().Format(time.RFC3339), next.Problem)
+		}
+		row(fmt.Sprintf("%d stored, %d stuck", schedules.Stored, schedules.Stuck))
 	}
 	row()
 	row("SHUTDOWN", "VERSION", "AGO", "CAUSE")

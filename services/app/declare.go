@@ -10,7 +10,6 @@ import (
 
 	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/services/internal/migrate"
-	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
 	"github.com/lastcall/lastcall/supervisor/defend"
 )
@@ -60,11 +59,10 @@ func (a *App) mustBeDeclaring(method string) {
 }
 
 func (a *App) check() error {
-	var migrationsErr, schedulesErr error
+	var migrationsErr error
 	a.migrator, migrationsErr = migrate.New(a.postgres, a.Migrations, a.Log)
-	a.scheduler, schedulesErr = scheduler.New(a.schedules, a.postgres.Own, a.Jobs, a.Log)
 	a.Queue.ListQueues(a.Config.WorkerQueues.Names())
-	return errors.Join(a.checkConfig(), migrationsErr, schedulesErr,
+	return errors.Join(a.checkConfig(), migrationsErr, a.ticker.Declare(a.schedules),
 		a.checkNames(), a.checkSelection(), a.checkListeners(), a.checkCommands())
 }
 

@@ -187,7 +187,7 @@ func (p parts) admin() children {
 		Livez: p.probes.Livez, Readyz: p.probes.Readyz, Health: p.probes.Health,
 		Guard: p.Guard, Metrics: p.metrics, Log: p.Log,
 		Sources: admin.Sources{
-			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Schedules: p.scheduler.Upcoming,
+			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Schedules: p.ticker,
 			DB: p.postgres.Own, Queue: p.Queue, Jobs: p.Jobs, Backlog: p.backlog, Timeout: p.Config.HealthCheckTimeout,
 		},
 	})

@@ -30,10 +30,7 @@ func (p parts) worker() children {
 	}
 	p.watcher.follow("worker", drainer{w.Progress, 0, cfg.WorkerShutdownTimeout})
 	members := children{{Name: "worker", Service: p.onceAdmitted(w), StopTimeout: cfg.WorkerShutdownTimeout}}
-	if len(p.schedules) > 0 {
-		members = append(members, quick("scheduler", p.onceAdmitted(p.scheduler))...)
-	}
-	return members
+	return append(members, quick("scheduler", p.onceAdmitted(p.ticker))...)
 }
 
 // onceAdmitted keeps work from a build that may yet fail to start. Under a parent

@@ -1,23 +1,13 @@
-// Package scheduler submits a job on each tick of a schedule. Every replica
-// tries each tick, and Postgres lets one succeed, so there is no leader to lose.
+// Package scheduler submits a job on each tick of a schedule. A program declares its own
+// schedules with the app's Schedule, and puts others at run time through a [Client].
+// Each tick fires once, however many workers there are.
 package scheduler
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/jmoiron/sqlx"
-
-	"github.com/lastcall/lastcall/infra/logging"
-	"github.com/lastcall/lastcall/infra/postgres"
-	"github.com/lastcall/lastcall/infra/wait"
-	"github.com/lastcall/lastcall/services/internal/jobstore"
+	"github.com/lastcall/lastcall/services/internal/ticker"
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
@@ -34,119 +24,18 @@ type Entry struct {
 	Payload any
 	Options []jobs.Option
 
-	// Name tells schedules of one type apart. Empty is Type.
+	// Name tells schedules apart. In one that is declared, empty is Type.
 	Name string
+
+	// CatchUp is how many missed ticks get a job each, up to 1000. They are the
+	// latest ones, submitted oldest first. Zero is the same as 1.
+	CatchUp int
+
+	// NoOverlap skips a tick while the job of the last one has not ended.
+	NoOverlap bool
 }
 
-// A Scheduler is the service that runs entries.
-type Scheduler struct {
-	db      *sqlx.DB
-	jobs    *jobs.Client
-	outage  logging.Outage
-	entries []entry
-}
-
-type entry struct {
-	Entry
-	next timetable
-}
-
-// New checks the entries, and reports every mistake in them.
-func New(entries []Entry, db *sqlx.DB, client *jobs.Client, log *slog.Logger) (*Scheduler, error) {
-	s := &Scheduler{db: db, jobs: client, outage: logging.Outage{Log: log, What: "the scheduler"}}
-	var mistakes []error
-	for _, e := range entries {
-		e.Name = cmp.Or(e.Name, e.Type)
-		e.Options = append([]jobs.Option{jobstore.AttemptOnce}, e.Options...)
-		next, err := parse(e.Spec, e.Zone)
-		if slices.ContainsFunc(s.entries, func(other entry) bool { return other.Name == e.Name }) {
-			err = errors.New("another has the same name; give each a Name")
-		}
-		job, jobErr := client.Preview(e.Type, e.Payload, e.Options...)
-		if job.IdempotencyKey != "" || !job.RunAt.IsZero() {
-			jobErr = errors.New("its options cannot have IdempotencyKey or RunAt, as all ticks would share them")
-		}
-		if err = cmp.Or(err, jobErr); err != nil {
-			mistakes = append(mistakes, fmt.Errorf("schedule %s (%q): %w", e.Name, e.Spec, err))
-		}
-		s.entries = append(s.entries, entry{e, next})
-	}
-	return s, errors.Join(mistakes...)
-}
-
-// An Upcoming is an entry and the time of its next tick.
-type Upcoming struct {
-	Entry
-	Next time.Time
-}
-
-// Upcoming lists the entries.
-func (s *Scheduler) Upcoming() (list []Upcoming) {
-	for _, e := range s.entries {
-		list = append(list, Upcoming{e.Entry, e.next(time.Now())})
-	}
-	return list
-}
-
-// Run implements the supervisor's Service.
-func (s *Scheduler) Run(ctx context.Context, ready func()) error {
-	var all sync.WaitGroup
-	for _, e := range s.entries {
-		all.Go(func() { s.follow(ctx, e) })
-	}
-	ready()
-	<-ctx.Done()
-	all.Wait()
-	return nil
-}
-
-func (s *Scheduler) follow(ctx context.Context, e entry) {
-	for {
-		now := time.Now().Round(0)   // the wall clock alone
-		wake := now.Add(time.Minute) // at the latest, in case the clock is set
-		if err := s.catchUp(ctx, e, now); ctx.Err() == nil && !s.outage.Note(err) {
-			wake = now.Add(500 * time.Millisecond)
-		}
-		if next := e.next(now); !next.IsZero() && next.Before(wake) {
-			wake = next
-		}
-		if !wait.For(ctx, time.Until(wake)) {
-			return
-		}
-	}
-}
-
-// catchUp submits the latest tick, unless some replica has. Ticks before it
-// that were missed are dropped. A new or changed schedule counts from now.
-func (s *Scheduler) catchUp(ctx context.Context, e entry, now time.Time) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	return postgres.InTx(ctx, s.db, func(tx *sqlx.Tx) error {
-		// A replica that freezes here must not hold the row's lock for long.
-		if _, err := tx.ExecContext(ctx, "SET LOCAL idle_in_transaction_session_timeout = '1s'"); err != nil {
-			return err
-		}
-		// A replica whose clock is far ahead must not use up the others' ticks.
-		if err := tx.GetContext(ctx, &now, "SELECT least($1, now() + interval '30 seconds')", now); err != nil {
-			return err
-		}
-		var last time.Time
-		err := tx.GetContext(ctx, &last, `
-			INSERT INTO lastcall_schedules AS s VALUES ($1, $2, $3)
-			ON CONFLICT (name) DO UPDATE SET spec = $2,
-				last_tick = CASE WHEN s.spec = $2 THEN s.last_tick ELSE greatest(s.last_tick, $3::timestamptz - interval '2 seconds') END
-			RETURNING last_tick`, e.Name, e.Spec+" "+e.Zone, now)
-		if err != nil {
-			return err
-		}
-		tick := e.next.latest(last, now)
-		if tick.IsZero() {
-			return nil
-		}
-		if _, err := tx.ExecContext(ctx, "UPDATE lastcall_schedules SET last_tick = $2 WHERE name = $1", e.Name, tick); err != nil {
-			return err
-		}
-		_, err = s.jobs.SubmitTx(ctx, tx, e.Type, e.Payload, e.Options...)
-		return err
-	})
-}
+// Tick returns the tick that a handler's job is for, in its schedule's zone. It stays
+// the same however late the job runs, and in each attempt. ok is false if no schedule
+// submitted the job.
+func Tick(ctx context.Context) (tick time.Time, ok bool) { return ticker.TickOf(ctx) }

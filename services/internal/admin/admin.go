@@ -17,8 +17,8 @@ import (
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
+	"github.com/lastcall/lastcall/services/internal/ticker"
 	"github.com/lastcall/lastcall/services/jobs"
-	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -26,7 +26,7 @@ import (
 type Sources struct {
 	Name, Version string // of the program
 	Tree          func() []supervisor.Status
-	Schedules     func() []scheduler.Upcoming
+	Schedules     *ticker.Ticker
 	DB            *sqlx.DB
 	Queue         *queue.Client
 	Jobs          *jobs.Client

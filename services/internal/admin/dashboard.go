@@ -17,8 +17,8 @@ import (
 	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/internal/probes"
+	"github.com/lastcall/lastcall/services/internal/ticker"
 	"github.com/lastcall/lastcall/services/jobs"
-	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -65,7 +65,7 @@ func brief(d time.Duration) string {
 type view struct {
 	Name, Version string
 	Tree          []supervisor.Status
-	Schedules     []scheduler.Upcoming
+	Schedules     []ticker.Upcoming // the declared ones, then the first of the stored
 	Checks        []probes.Result
 
 	RedisErr error
@@ -75,22 +75,27 @@ type view struct {
 	DatabaseErr    error
 	Running, Ended []history.Instance
 	Failed         []jobs.Job
+
+	StoredErr error
+	Stored    ticker.Overview
 }
 
 func (s *Server) look(ctx context.Context) view {
 	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
 	defer cancel()
-	v := view{Name: s.Name, Version: s.Version, Tree: s.Tree(), Schedules: s.Schedules()}
+	v := view{Name: s.Name, Version: s.Version, Tree: s.Tree(), Schedules: s.Schedules.Declared()}
 	var all sync.WaitGroup
 	all.Go(func() {
 		v.Archived, v.RedisErr = s.Queue.LastArchived(ctx, rows)
 	})
+	all.Go(func() { v.Stored, v.StoredErr = s.Schedules.Overview(ctx, rows) })
 	all.Go(func() { v.Checks = s.Metrics.runChecks() })
 	all.Go(func() { v.Backlog = s.Backlog.Read(ctx) })
 	if v.Running, v.Ended, v.DatabaseErr = history.Recent(ctx, s.DB, rows); v.DatabaseErr == nil {
 		v.Failed, v.DatabaseErr = s.Jobs.List(ctx, jobs.Filter{Status: jobs.Failed, Limit: rows})
 	}
 	all.Wait()
+	v.Schedules = append(v.Schedules, v.Stored.Soonest...)
 	return v
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall/lastcall/infra/redis"
 	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/history"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/probes"
 )
 
@@ -116,6 +117,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all.Go(func() { up("redis", c.pingRedis(ctx)) })
 	all.Go(func() { c.queues(ctx, put) })
 	all.Go(func() { c.checks(put) })
+	all.Go(func() { c.schedules(ctx, put) })
 	up("database", errors.Join(c.drains(ctx, put), c.pingDatabase(ctx)))
 	all.Wait()
 }
@@ -123,6 +125,13 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 func (c collector) checks(put sink) {
 	for _, result := range c.runChecks() {
 		put(gauge, "check_up", "Whether a check of the program's passed.", oneIf(result.Err == nil), "check", result.Name)
+	}
+}
+
+func (c collector) schedules(ctx context.Context, put sink) {
+	if counts, err := (*jobstore.Store)(c.Jobs).CountSchedules(ctx); err == nil {
+		put(gauge, "schedules_stored", "Schedules that were put at run time.", float64(counts.Stored))
+		put(gauge, "schedules_stuck", "Stored schedules that cannot fire, or are a minute late.", float64(counts.Stuck))
 	}
 }
 

@@ -1,11 +1,13 @@
-package scheduler
+package ticker
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	_ "time/tzdata" // a container often has no zone files
 )
@@ -13,14 +15,34 @@ import (
 // A timetable returns the first tick after a time, or zero if there is none.
 type timetable func(time.Time) time.Time
 
-// parse reads a spec. A zone at its start, as TZ=name or CRON_TZ=name, wins over zone.
-func parse(spec, zone string) (timetable, error) {
+// splitZone returns a spec's words and its zone. One at its start, as TZ=name or CRON_TZ=name, wins over zone.
+func splitZone(spec, zone string) ([]string, string) {
 	words := strings.Fields(spec)
 	if len(words) > 0 && strings.HasPrefix(strings.TrimPrefix(words[0], "CRON_"), "TZ=") {
 		_, zone, _ = strings.Cut(words[0], "=")
 		words = words[1:]
 	}
-	loc, err := time.LoadLocation(cmp.Or(zone, "UTC"))
+	return words, cmp.Or(zone, "UTC")
+}
+
+var zones sync.Map // of *time.Location, by name
+
+// loadZone reads each zone's file once.
+func loadZone(name string) (*time.Location, error) {
+	known, _ := zones.Load(name)
+	if loc, ok := known.(*time.Location); ok {
+		return loc, nil
+	}
+	loc, err := time.LoadLocation(name)
+	if err == nil {
+		zones.Store(name, loc)
+	}
+	return loc, err
+}
+
+func parse(spec, zone string) (timetable, error) {
+	words, zone := splitZone(spec, zone)
+	loc, err := loadZone(zone)
 	if err != nil {
 		return nil, err
 	}
@@ -101,20 +123,21 @@ func offset(t time.Time, loc *time.Location) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-// latest returns the last tick in (after, until], or zero. It looks back ever
+// latest returns the last n ticks in (after, until], in order. It looks back ever
 // further, so that a long downtime costs no more than a short one.
-func (next timetable) latest(after, until time.Time) (last time.Time) {
+func (next timetable) latest(n int, after, until time.Time) []time.Time {
 	for span := time.Second; ; span *= 2 {
 		from := until.Add(-span)
-		whole := !from.After(after)
+		whole := !from.After(after) || span > math.MaxInt64/2
 		if whole {
 			from = after
 		}
+		var ticks []time.Time
 		for tick := next(from); !tick.IsZero() && !tick.After(until); tick = next(tick) {
-			last = tick
+			ticks = append(ticks[max(len(ticks)+1-n, 0):], tick)
 		}
-		if whole || !last.IsZero() {
-			return last
+		if whole || len(ticks) == n {
+			return ticks
 		}
 	}
 }
