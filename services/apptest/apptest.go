@@ -32,6 +32,7 @@ import (
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/singleton"
 	"github.com/lastcall/lastcall/services/jobs"
+	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
@@ -49,8 +50,9 @@ type App struct {
 	Redis *redis.Client
 	Queue *queue.Client
 
-	// Jobs is the app's, and closes with it.
-	Jobs *jobs.Client
+	// These are the app's, and close with it.
+	Jobs      *jobs.Client
+	Schedules *scheduler.Client
 
 	t      testing.TB
 	log    transcript
@@ -72,36 +74,32 @@ func Start(t testing.TB, setup app.Setup) *App {
 // another App, which makes this one its replica or its successor.
 func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	t.Helper()
-	must := func(err error) {
-		if t.Helper(); err != nil {
-			t.Fatal(err)
-		}
-	}
 	a := &App{Config: cfg, t: t}
 	var log *slog.Logger
 	log, a.output = logging.New(&a.log, "text", cfg.LogLevel)
 	program, err := app.New(cfg, log, setup)
-	must(err)
+	a.must(err)
 	cfg.Services = nil
 	cfg.WorkerQueueLimits = nil
 	side, err := app.New(cfg, discard, func(*app.App) error { return nil })
-	must(err)
+	a.must(err)
 	t.Cleanup(side.Close)
 	a.DB, a.Redis, a.Queue, a.Jobs = side.DB, side.Redis, side.Queue, program.Jobs
+	a.Schedules = program.Schedules
 	a.store = (*jobstore.Store)(side.Jobs)
 
 	ready := make(chan struct{})
 	launch := app.Launch{Signals: make(chan os.Signal), Ready: func() { close(ready) }}
 	launch.Admin, err = api.Listen(t.Context(), "127.0.0.1:0")
-	must(err)
+	a.must(err)
 	a.AdminURL = "http://" + launch.Admin.Addr().String()
 	if a.Config.Runs("api") {
 		launch.API, err = api.Listen(t.Context(), "127.0.0.1:0")
-		must(err)
+		a.must(err)
 		a.URL = "http://" + launch.API.Addr().String()
 	}
 	a.Addrs, err = program.ListenLocally(t.Context())
-	must(err)
+	a.must(err)
 
 	var report supervisor.Report
 	ctx, stop := context.WithCancel(singleton.WithoutExit(context.Background()))
@@ -115,11 +113,18 @@ func StartOn(t testing.TB, cfg config.Config, setup app.Setup) *App {
 	select {
 	case <-ready:
 	case <-done:
-		must(report.Err)
+		a.must(report.Err)
 	case <-time.After(patience):
 		t.Fatal("the app did not become ready")
 	}
 	return a
+}
+
+func (a *App) must(err error) {
+	a.t.Helper()
+	if err != nil {
+		a.t.Fatal(err)
+	}
 }
 
 func (a *App) cleanUp() {
@@ -176,10 +181,17 @@ func (a *App) Do(request, body string) (status int, answer string) {
 // It fails the test if work waits in a queue that no worker serves.
 func (a *App) WaitIdle() {
 	a.t.Helper()
+	a.waitIdle()
+}
+
+// waitIdle returns when its last look began.
+func (a *App) waitIdle() (idleAt time.Time) {
+	a.t.Helper()
 	const startingTime = 3 * time.Second // of a worker that has yet to make itself known
 	served := time.Now()
 	quietLooks := 0 // a job may enqueue a task, or a task submit a job, between two
 	Eventually(a.t, "the queues are idle", func() bool {
+		idleAt = time.Now()
 		busy, unserved := a.look()
 		if unserved == nil {
 			served = time.Now()
@@ -192,6 +204,7 @@ func (a *App) WaitIdle() {
 		}
 		return quietLooks == 3
 	})
+	return idleAt
 }
 
 func (a *App) look() (busy bool, unserved []string) {
