@@ -29,6 +29,11 @@ groups:
         expr: max by (queue) (lastcall_queue_jobs{state="failed"}) > 0
         annotations:
           summary: "{{ $value }} jobs in {{ $labels.queue }} have failed for good; retry or cancel them"
+      - alert: SchedulesStuck
+        expr: max(lastcall_schedules_stuck) > 0
+        for: 1m
+        annotations:
+          summary: "{{ $value }} schedules cannot fire; status says why"
       - alert: HandlersStuck
         expr: lastcall_stuck_handlers > 0
         for: 1m
