@@ -176,3 +176,26 @@ func TestFireSubmitsTheJobOfTheNextTick(t *testing.T) {
 	a.WaitIdle()
 	c.expect(t, map[string]int{"declared Jan 1 09:00 JST true": 1, "stored Jan 1 09:00 JST true": 1, "plain Jan 1 00:00 UTC false": 1})
 }
+
+func TestAdvanceWakesAParentOnlyThroughItsChildren(t *testing.T) {
+	t.Parallel()
+	var c tally
+	a := apptest.Start(t, func(a *app.App) error {
+		child := jobs.Define(a.Jobs, "child", func(ctx context.Context, _ int) error {
+			return jobs.Sleep(ctx, "nap", time.Hour)
+		})
+		jobs.Define(a.Jobs, "parent", func(ctx context.Context, name string) error {
+			if _, err := child.Gather(ctx, "children", []int{1, 2}); err != nil {
+				return err
+			}
+			if err := jobs.Sleep(ctx, "nap", time.Hour); err != nil {
+				return err
+			}
+			return c.add(ctx, name)
+		})
+		return nil
+	})
+	succeeds(a.Jobs.Submit(t.Context(), "parent", "parent"))(t)
+	a.Advance(2 * time.Hour)
+	c.expect(t, map[string]int{"parent": 1})
+}

@@ -9,8 +9,7 @@ BEGIN
     WHERE s.job = j.id AND j.status = 'pending' AND s.wake_at BETWEEN now() AND j.run_at;
     UPDATE lastcall_steps SET wake_at = wake_at - step WHERE wake_at IS NOT NULL;
 
-    -- A time in the year 9999 is that of a parent which waits for its children.
-    UPDATE lastcall_jobs SET run_at = run_at - step WHERE status = 'pending' AND run_at < '9999-01-01Z';
+    UPDATE lastcall_jobs SET run_at = run_at - step WHERE status = 'pending' AND run_at < lastcall_never();
     UPDATE lastcall_waits SET run_at = run_at - step, until = until - step;
     UPDATE lastcall_starts SET until = until - step;
 
