@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -88,20 +87,11 @@ func limitedInAFleet(keys int) func(*bench, contender) []float64 {
 
 // limitedByDBOS gives it a smaller backlog, with at least one job for each key.
 func (b *bench) limitedByDBOS(keys int) float64 {
-	const callers = 50
-	program := rig.Build(b, "test/baseline/dbosworker", filepath.Join(rig.Dir(b), "dbosworker"))
-	client, err := dbosside.Open(rig.DatabaseURL(b.postgres.Port))
-	rig.Must(b, err)
 	var n atomic.Int64
-	b.rate(callers, max(keys, dbosJobs), func() error {
-		key := dbos.WithEnqueueQueuePartitionKey(keyOf(int(n.Add(1)), keys))
-		_, err := dbos.Enqueue[struct{}](client, dbosside.Queue, dbosside.Workflow, pingOf(0, 0), key)
-		return err
+	b.enqueueForDBOS(max(keys, dbosJobs), dbosside.Queue, dbosside.Workflow, func() []dbos.EnqueueOption {
+		return []dbos.EnqueueOption{dbos.WithEnqueueQueuePartitionKey(keyOf(int(n.Add(1)), keys))}
 	})
-	rig.Must(b, dbos.Shutdown(client, 10*time.Second))
-	b.settle()
-
-	p := rig.Start(b, rig.Command(append(b.env(), "WORKER_CONCURRENCY=50"), program)).Await(ready)
+	p := b.startDBOS(dbosside.Queue)
 	timed := dbosJobs
 	if keys > dbosJobs { // it lists every partition for each claim
 		timed /= 8

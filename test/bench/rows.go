@@ -53,6 +53,7 @@ func mainRows() []row {
 		{"jobs: 10,000 in a call", manyMeasures, []contender{ours, river}, submittingMany(10_000)},
 		{"keys: a limit of 2 on 100 keys", []string{"backlog/s"}, []contender{ours, noKeys, partitioned}, limited(100)},
 		{"keys: a limit of 2 on 100,000 keys", []string{"backlog/s"}, []contender{ours, noKeys}, limited(100_000)},
+		{"steps: jobs of five steps", []string{"backlog/s"}, []contender{ours, partitioned}, fiveSteps},
 		{"command line", []string{"version ms", "enqueue ms", "status ms"}, []contender{ours}, commands},
 	}
 }

@@ -14,6 +14,9 @@ import (
 const (
 	Queue    = "default"
 	Workflow = "ping"
+
+	StepsQueue    = "steps"
+	StepsWorkflow = "five steps"
 )
 
 // Open migrates the database, and returns a context with as many connections as
