@@ -51,6 +51,7 @@ func mainRows() []row {
 		{"jobs: a large table", append(jobMeasures, "slowest page ms"), []contender{ours, finished, waiting}, jobFlow{}.run},
 		{"jobs: 100 in a call", manyMeasures, []contender{ours, river}, submittingMany(100)},
 		{"jobs: 10,000 in a call", manyMeasures, []contender{ours, river}, submittingMany(10_000)},
+		{"children: 100,000 of one parent", []string{"completed/s", "backlog/s"}, []contender{ours, noParent}, gathering(100_000)},
 		{"keys: a limit of 2 on 100 keys", []string{"backlog/s"}, []contender{ours, noKeys, partitioned}, limited(100)},
 		{"keys: a limit of 2 on 100,000 keys", []string{"backlog/s"}, []contender{ours, noKeys}, limited(100_000)},
 		{"steps: jobs of five steps", []string{"backlog/s"}, []contender{ours, partitioned}, fiveSteps},
