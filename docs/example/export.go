@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/gorilla/mux"
@@ -14,9 +14,16 @@ import (
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
-type progress struct {
-	LastEvent int64 `json:"last_event"`
-	Lines     int   `json:"lines"`
+const pageSize = 500
+
+// A page is the events that one child of an export writes.
+type page struct {
+	Export      string
+	First, Last int64
+}
+
+type summary struct {
+	Lines int64 `json:"lines"`
 }
 
 func (s *service) startExport(w http.ResponseWriter, r *http.Request) {
@@ -28,40 +35,56 @@ func (s *service) startExport(w http.ResponseWriter, r *http.Request) {
 	api.JSON(w, http.StatusAccepted, job)
 }
 
-// export may take longer than any deploy would wait. Each page commits together
-// with its checkpoint, so not even a crash repeats one.
+// export may take longer than any deploy would wait. It runs from the top each time
+// that it wakes, and passes over what it has done.
 func (s *service) export(ctx context.Context, _ struct{}) error {
-	var at progress
-	if err := jobs.Resume(ctx, &at); err != nil {
+	pages, err := jobs.Step(ctx, "plan", s.planPages)
+	if err != nil {
 		return err
 	}
+	// An event with an ID in those pages may be yet to commit.
+	if err := jobs.Sleep(ctx, "settle", s.ExportSettle); err != nil {
+		return err
+	}
+	children, err := s.pages.Gather(ctx, "pages", pages, jobs.Limit("exports", 4))
+	if err != nil {
+		return err
+	}
+	var total summary
+	for _, child := range children {
+		var part summary
+		if err := json.Unmarshal(child.Result, &part); err != nil {
+			return err
+		}
+		total.Lines += part.Lines
+	}
+	return jobs.SetResult(ctx, total)
+}
+
+func (s *service) planPages(ctx context.Context) (pages []page, err error) {
+	var last int64
+	if err := s.DB.GetContext(ctx, &last, "SELECT coalesce(max(id), 0) FROM events"); err != nil {
+		return nil, err
+	}
 	id, _ := jobs.Current(ctx)
-	for {
-		var page []int64
-		err := s.Tx(ctx, func(tx *sqlx.Tx) error {
-			err := tx.SelectContext(ctx, &page, `
-				INSERT INTO export_lines SELECT $1, id, id || ',' || tenant FROM events WHERE id > $2 ORDER BY id LIMIT $3
-				RETURNING event_id`, id, at.LastEvent, s.ExportPage)
-			if err != nil || len(page) == 0 {
-				return err
-			}
-			at = progress{LastEvent: slices.Max(page), Lines: at.Lines + len(page)}
-			return jobs.Checkpoint(ctx, tx, at)
-		})
+	for first := int64(1); first <= last; first += pageSize {
+		pages = append(pages, page{Export: id, First: first, Last: min(first+pageSize-1, last)})
+	}
+	return pages, nil
+}
+
+// exportPage commits its lines together with its result, so not even a crash repeats one.
+func (s *service) exportPage(ctx context.Context, p page) error {
+	return s.Tx(ctx, func(tx *sqlx.Tx) error {
+		result, err := tx.ExecContext(ctx, `
+			INSERT INTO export_lines SELECT $1, id, id || ',' || tenant FROM events WHERE id BETWEEN $2 AND $3`,
+			p.Export, p.First, p.Last)
 		if err != nil {
 			return err
-		} else if len(page) == 0 {
-			return jobs.SetResult(ctx, at)
 		}
-
-		select {
-		case <-time.After(s.ExportPause):
-		case <-jobs.Draining(ctx):
-			return jobs.Yield(ctx, at)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		lines, _ := result.RowsAffected()
+		return jobs.Complete(ctx, tx, summary{Lines: lines})
+	})
 }
 
 // streamProgress sends server-sent events until the export ends. On a drain it
@@ -77,7 +100,7 @@ func (s *service) streamProgress(w http.ResponseWriter, r *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	for ; err == nil && job.FinishedAt == nil; job, err = s.Jobs.Get(r.Context(), job.ID) {
-		fmt.Fprintf(w, "event: progress\ndata: %s\n\n", job.Checkpoint)
+		fmt.Fprintf(w, "event: progress\ndata: %d/%d\n\n", job.Progress.Done, job.Progress.Total)
 		_ = http.NewResponseController(w).Flush() // if the client has gone, the context ends
 		select {
 		case <-time.After(250 * time.Millisecond):

@@ -25,8 +25,7 @@ var migrations embed.FS
 type settings struct {
 	AllowLoopback bool          `envconfig:"ALLOW_LOOPBACK"` // for a receiver on your own machine
 	NoticeAfter   time.Duration `envconfig:"NOTICE_AFTER" default:"1m"`
-	ExportPage    int           `envconfig:"EXPORT_PAGE" default:"500"`
-	ExportPause   time.Duration `envconfig:"EXPORT_PAUSE" default:"100ms"`
+	ExportSettle  time.Duration `envconfig:"EXPORT_SETTLE" default:"5s"`
 	CensusEvery   time.Duration `envconfig:"CENSUS_EVERY" default:"1m"`
 }
 
@@ -38,6 +37,7 @@ type service struct {
 	deliveries *jobs.Type[delivery]
 	notices    *jobs.Type[notice]
 	exports    *jobs.Type[struct{}]
+	pages      *jobs.Type[page]
 }
 
 func main() { os.Exit(app.Main(setup)) }
@@ -56,6 +56,7 @@ func setup(a *app.App) error {
 	s.deliveries.OnFailure(s.disable)
 	s.notices = jobs.Define(a.Jobs, "tenant:notify", s.notify)
 	s.exports = jobs.Define(a.Jobs, "event:export", s.export)
+	s.pages = jobs.Define(a.Jobs, "event:export-page", s.exportPage)
 	worker.Handle(a.Tasks, "endpoint:ping", s.ping)
 
 	a.Schedule(scheduler.Entry{Spec: "30 2 * * *", Zone: "Europe/Berlin", Type: s.exports.Name()})
