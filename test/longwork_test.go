@@ -43,8 +43,9 @@ func runLongWork(s *site, program string, disturb func(*supervised)) {
 	t, children := s.T, *longWorkChildren
 	s.db.MustExec("CREATE TABLE effects (name text, pid integer)")
 	p := &supervised{instance{port: rig.Port()}, rig.NewReleases(t), t}
-	p.Deploy(program, longDrains)
-	env := s.command("", p.port, "WORKER_CONCURRENCY=10", "SHUTDOWN_DELAY=0s").Env
+	p.Deploy(program, longDrains+"SHUTDOWN_DELAY=0s")
+	slots := min(max(children/100, 10), 30)
+	env := s.command("", p.port, fmt.Sprint("WORKER_CONCURRENCY=", slots), fmt.Sprint("DATABASE_MAX_OPEN_CONNS=", slots)).Env
 	p.Process = rig.Start(t, p.Command(env, "supervise")).Await("INF ready")
 	has(t, p.do("POST /jobs", fmt.Sprintf(`{"type":"report","payload":%d}`, children)), "202")
 
