@@ -24,17 +24,22 @@ func TestLongWorkHasEachEffectOnce(t *testing.T) {
 		runLongWork(newSite(t), program, func(p *supervised) {
 			time.Sleep(time.Until(last.Add(time.Second)))
 			last = time.Now()
-			before := strings.Count(p.Log(), "reload complete")
-			p.Signal(syscall.SIGUSR2)
-			p.AwaitCount("reload complete", before+1)
+			signalAndAwait(p, p.Process.Process.Pid, syscall.SIGUSR2, "reload complete")
 		})
 	})
 	t.Run("under random kills", func(t *testing.T) {
 		runLongWork(newSite(t), program, func(p *supervised) {
 			time.Sleep(rand.N(time.Second))
-			p.crash()
+			signalAndAwait(p, p.child(), syscall.SIGKILL, "child crashed")
 		})
 	})
+}
+
+// signalAndAwait waits for one more line with the text. AwaitCount would give up on so old a process.
+func signalAndAwait(p *supervised, pid int, signal syscall.Signal, text string) {
+	before := strings.Count(p.Log(), text)
+	rig.Must(p.t, syscall.Kill(pid, signal))
+	rig.Until(p.t, text, func() bool { return strings.Count(p.Log(), text) > before })
 }
 
 // runLongWork disturbs the job until it has ended. Between two disturbances it lets the job get
