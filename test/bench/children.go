@@ -19,8 +19,10 @@ func gathering(children int) func(*bench, contender) []float64 {
 		}
 		program := rig.Build(b, "test/longwork", filepath.Join(rig.Dir(b), "longwork"))
 		p := rig.Start(b, rig.Command(append(b.env(), "SERVICES=worker", "WORKER_CONCURRENCY=50"), program)).Await(ready)
-		_, err := b.producer().Jobs.Submit(background, jobType, children)
-		rig.Must(b, err)
+		b.postgres.DB.MustExec(`
+			INSERT INTO lastcall_jobs (id, type, queue, payload, max_attempts, timeout_ms, run_at)
+			VALUES (lastcall_new_id(), $1, 'default', to_json($2::integer), 1, 600000, now())
+			RETURNING lastcall_announce(queue, type, keyed, run_at)`, jobType, children)
 		p.AwaitCount(done, children+1)
 
 		var whole, working float64
