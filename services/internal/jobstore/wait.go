@@ -76,7 +76,7 @@ func (s *Store) awaitEnd(ctx context.Context, id string, stop <-chan struct{}) e
 	now := time.Now()
 	w := &waiter{id: id, since: now, lookAt: now.Add(shortestLook), done: make(chan error, 1)}
 	if first := s.waiters.add(w); first {
-		go s.pollForWaiters()
+		go s.pollForWaiters() //nolint:gosec // it serves all waiters, and outlives this one
 	}
 	select {
 	case err := <-w.done:
