@@ -132,7 +132,7 @@ func TestNestedGathersFinishInOneSlotAndUnderOneLimit(t *testing.T) {
 	f := startFamily(t, cfg, roles{
 		"top": func(ctx context.Context, f *family, _ string) error {
 			if _, err := f.kind.Gather(ctx, "first", []string{"x"}); err != nil {
-				return nil // swallowed, and still it must not complete
+				return nil //nolint:nilerr // swallowed, and still it must not complete
 			}
 			return f.gather(ctx, []string{"middle a,b", "none", "middle c"}, limit)
 		},
@@ -367,7 +367,7 @@ func TestPruningKeepsChildrenWhileTheirParentMayRun(t *testing.T) {
 	mustRetry(t, f.App, id)
 	f.wantResult(id, `["a","b"]`)
 	apptest.Eventually(t, "nothing is left", func() bool {
-		prune(t, f.App, -time.Minute)
+		prune(t, f.App, 0)
 		return count(t, f.App, "lastcall_jobs")+count(t, f.App, "lastcall_gathers") == 0
 	})
 }
