@@ -45,7 +45,6 @@ func (s *Source) process(ctx context.Context, task *asynq.Task) error {
 		return ctx.Err() // the server has stopped waiting for this run
 	}
 
-	defer s.bases.recycle(ctx)
 	work, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var verdict atomic.Pointer[error]
@@ -95,7 +94,7 @@ func (s *Source) end(ctx context.Context, task queue.Ref, result executor.Result
 		roundedUp := (result.Snooze() + time.Second - 1).Truncate(time.Second)
 		s.broker.Postpone(task, roundedUp, 0, "")
 	case errors.Is(result.Err, executor.ErrGoexit): // no verdict will reach the server
-		baseOf(ctx).fail()
+		failRun(ctx)
 	}
 	result.Report(outcome)
 	if result.Err == nil {
@@ -115,3 +114,28 @@ func (e storableError) Error() string {
 }
 
 func (e storableError) Unwrap() error { return e.error }
+
+type failKey struct{}
+
+// taskContext is the base of one task's context.
+func taskContext(base context.Context) context.Context {
+	growStack(0)
+	ctx, fail := context.WithCancel(base)
+	return context.WithValue(ctx, failKey{}, fail)
+}
+
+// growStack is [executor.GrowStack] for the goroutine that settles a task, which
+// needs half as much.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [6 << 10]byte
+	return frame[i]
+}
+
+// failRun has the server count a run as failed, with no result from its handler.
+func failRun(ctx context.Context) {
+	if fail, ok := ctx.Value(failKey{}).(context.CancelFunc); ok {
+		fail()
+	}
+}

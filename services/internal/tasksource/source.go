@@ -23,7 +23,6 @@ type Source struct {
 	Instance string // owns the tasks
 
 	executor   *executor.Executor
-	bases      bases
 	conn       redis.Client
 	broker     *queue.Broker
 	server     *asynq.Server
@@ -35,11 +34,10 @@ type Source struct {
 
 // Start implements [executor.Source].
 func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.Source) error {
-	root := context.WithoutCancel(ctx) // asynq archives a task whose base context ends
+	base := context.WithoutCancel(ctx) // asynq archives a task whose base context ends
 	var brokering context.Context
-	brokering, s.stopBroker = context.WithCancel(root)
+	brokering, s.stopBroker = context.WithCancel(base)
 	s.executor = e
-	s.bases = newBases(root, e.Concurrency)
 	s.unknown.Interval = unknownDelay
 	s.conn = s.Redis.NewClient(queue.Connections(len(e.Queues)))
 	s.broker = queue.NewBroker(s.conn.Client, s.Instance, e.Queues, e.Concurrency, share, e.Log)
@@ -47,7 +45,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 		Concurrency:     e.Concurrency,
 		Queues:          e.Queues,
 		StrictPriority:  true, // the broker picks by weight, and this spares asynq a shuffle for each task
-		BaseContext:     s.bases.next,
+		BaseContext:     func() context.Context { return taskContext(base) },
 		RetryDelayFunc:  s.retryDelay,
 		ShutdownTimeout: 50 * time.Millisecond, // the waiting is over before Shutdown is called
 		Logger:          newAsynqLog(brokering, e.Log),
