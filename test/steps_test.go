@@ -13,7 +13,7 @@ import (
 	"github.com/lastcall/lastcall/test/rig"
 )
 
-func TestStepsAndWaitsBehindPgBouncer(t *testing.T) {
+func TestStepsChildrenAndWaitsBehindPgBouncer(t *testing.T) {
 	need(t, "pgbouncer")
 	takeTurn(t)
 	server := rig.NewPostgres(t, "-c", "fsync=off")
@@ -21,7 +21,13 @@ func TestStepsAndWaitsBehindPgBouncer(t *testing.T) {
 	cfg := apptest.Servers(t)
 	cfg.DatabaseURL = rig.DatabaseURL(server.NewPgBouncer("", "default_pool_size = 3", "server_round_robin = 1"))
 	setup := func(a *app.App) error {
-		jobs.Define(a.Jobs, "long", stepAndSleep)
+		child := jobs.Define(a.Jobs, "child", func(context.Context, int) error { return nil })
+		jobs.Define(a.Jobs, "long", func(ctx context.Context, n int64) error {
+			if _, err := child.Gather(ctx, "children", []int{1, 2}, jobs.InOrder("children")); err != nil {
+				return err
+			}
+			return stepAndSleep(ctx, n)
+		})
 		return nil
 	}
 	cfg.Services = []string{"worker"}

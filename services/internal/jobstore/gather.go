@@ -11,7 +11,6 @@ import (
 	"github.com/jmoiron/sqlx"
 	"github.com/lib/pq"
 
-	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/executor"
 )
@@ -54,7 +53,7 @@ func (c *Claim) Gather(ctx context.Context, name string, b *Bulk) (children []Jo
 }
 
 func (g *gather) run(ctx context.Context, b *Bulk) ([]Job, error) {
-	err := g.store.pool.DB.GetContext(ctx, g, findGatherSQL, g.parent.ID, g.name)
+	err := g.inTx(ctx, func(tx *sqlx.Tx) error { return tx.GetContext(ctx, g, findGatherSQL, g.parent.ID, g.name) })
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, g.begin(ctx, b)
 	}
@@ -69,10 +68,24 @@ func (g *gather) run(ctx context.Context, b *Bulk) ([]Job, error) {
 	if g.isOver(children) {
 		return children, nil
 	}
-	if err := g.await(ctx, g.store.pool.DB, false); err != nil {
+	if err := g.inTx(ctx, func(tx *sqlx.Tx) error { return g.await(ctx, tx, false) }); err != nil {
 		return nil, err
 	}
 	return nil, g.parent.LeaveFrom(ctx, executor.ErrParked)
+}
+
+// inTx uses a connection of the application's, as a large gather must not hold up the worker.
+// Behind PgBouncer, such a connection can send parameters only within a transaction.
+func (g *gather) inTx(ctx context.Context, statements func(*sqlx.Tx) error) error {
+	tx, err := g.store.pool.DB.BeginTxx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // after an error; nothing after a commit
+	if err := statements(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 // begin commits the children together with the gather, if the job is still the claim's.
@@ -120,7 +133,9 @@ func (g *gather) checkOptions(ctx context.Context, child *Submission) error {
 	g.InOrder = true
 	key := child.keys[order]
 	var holder string
-	err := g.store.pool.DB.GetContext(ctx, &holder, orderHolderSQL, g.parent.ID, key.String())
+	err := g.inTx(ctx, func(tx *sqlx.Tx) error {
+		return tx.GetContext(ctx, &holder, orderHolderSQL, g.parent.ID, key.String())
+	})
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil
 	}
@@ -148,7 +163,10 @@ func (g *gather) await(ctx context.Context, db sqlx.ExecerContext, isNew bool) e
 func (g *gather) children(ctx context.Context) ([]Job, error) {
 	for {
 		children := make([]Job, 0, g.Total)
-		if err := g.store.pool.DB.SelectContext(ctx, &children, childrenSQL, g.parent.ID, g.name); err != nil {
+		err := g.inTx(ctx, func(tx *sqlx.Tx) error {
+			return tx.SelectContext(ctx, &children, childrenSQL, g.parent.ID, g.name)
+		})
+		if err != nil {
 			return nil, err
 		}
 		if missing := g.Total - len(children); missing > 0 {
@@ -180,7 +198,7 @@ func (g *gather) isCoveredByRetry(child Job) bool {
 // then wait for no child: a hook that holds one may be about to change the parent.
 func (g *gather) retry(ctx context.Context, ids pq.StringArray) error {
 	var retried int64
-	err := postgres.InTx(ctx, g.store.pool.DB, func(tx *sqlx.Tx) error {
+	err := g.inTx(ctx, func(tx *sqlx.Tx) error {
 		if err := g.await(ctx, tx, false); err != nil {
 			return err
 		}
