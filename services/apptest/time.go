@@ -98,6 +98,9 @@ func (a *App) untilDue(nextTick, idleAt time.Time, most time.Duration) time.Dura
 	a.must(err)
 	step, err = a.store.NextDue(ctx, idleAt, roundUp(step))
 	a.must(err)
+	if busy, _ := a.look(); busy { // a rate has just let a job through, which is no longer due at any time
+		return 0
+	}
 	return step
 }
 
