@@ -37,6 +37,7 @@ type Batcher[T any] struct {
 type batch[T any] struct {
 	items []T
 	bytes int
+	after []<-chan struct{} // earlier batches that must be flushed first
 	err   error
 	done  chan struct{}
 }
@@ -82,21 +83,38 @@ func (b *Batcher[T]) Do(ctx context.Context, item T) error {
 	return err
 }
 
-// Add puts an item in the next batch.
-func (b *Batcher[T]) Add(item T) Ticket {
+// Add puts an item in the next batch. Batches on different lanes may overtake each other.
+func (b *Batcher[T]) Add(item T) Ticket { return b.AddAfter(Ticket{}, item) }
+
+// AddAfter is Add for an item that must not overtake an earlier one.
+func (b *Batcher[T]) AddAfter(earlier Ticket, item T) Ticket {
 	size := b.Size(item)
+	follows := earlier.done != nil
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if n := len(b.waiting); n == 0 || len(b.waiting[n-1].items) == maxItems || b.waiting[n-1].bytes+size > maxBytes {
+	if !b.hasRoomFor(size) {
 		b.waiting = append(b.waiting, &batch[T]{done: make(chan struct{})})
-		if b.running == 0 || b.running < b.Lanes && !b.near {
+		worthALane := b.running < b.Lanes && !b.near && !follows
+		if b.running == 0 || worthALane {
 			b.running++
 			go b.run()
 		}
 	}
 	last := b.waiting[len(b.waiting)-1]
-	last.items, last.bytes = append(last.items, item), last.bytes+size
+	last.items = append(last.items, item)
+	last.bytes += size
+	if follows && earlier.done != last.done {
+		last.after = append(last.after, earlier.done)
+	}
 	return Ticket{last.done, &last.err}
+}
+
+func (b *Batcher[T]) hasRoomFor(size int) bool {
+	if len(b.waiting) == 0 {
+		return false
+	}
+	last := b.waiting[len(b.waiting)-1]
+	return len(last.items) < maxItems && last.bytes+size <= maxBytes
 }
 
 func (b *Batcher[T]) run() {
@@ -113,6 +131,9 @@ func (b *Batcher[T]) run() {
 		b.waiting[0], b.waiting, b.crowded = nil, b.waiting[1:], len(next.items) > 1
 		b.mu.Unlock()
 
+		for _, earlier := range next.after {
+			<-earlier
+		}
 		next.err = b.flush(next.items)
 		close(next.done)
 	}

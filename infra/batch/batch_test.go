@@ -41,3 +41,26 @@ func TestBatchesFormBehindTheOneUnderWay(t *testing.T) {
 		})
 	}
 }
+
+func TestAnItemDoesNotOvertakeTheOneThatItFollows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		took := map[string]time.Duration{"slow": time.Minute, "other": time.Second}
+		flushed := make(chan string, 3)
+		b := batch.Batcher[string]{Lanes: 3, Size: func(string) int { return 1 }, Flush: func(items []string) error {
+			time.Sleep(took[items[0]])
+			flushed <- items[0]
+			return nil
+		}}
+		slow := b.Add("slow")
+		synctest.Wait()
+		b.Add("other")
+		synctest.Wait()
+		if err := b.AddAfter(slow, "follower").Wait(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		got := []string{<-flushed, <-flushed, <-flushed}
+		if want := []string{"other", "slow", "follower"}; !slices.Equal(got, want) {
+			t.Errorf("flushed %v, want %v", got, want)
+		}
+	})
+}

@@ -88,17 +88,19 @@ type Result struct {
 	Err  error
 }
 
-// EnqueueMany stores tasks a thousand to a round trip, and returns a result
-// for each, in order. opts apply to them all.
+// EnqueueMany stores tasks in their order, a thousand to a round trip, and returns
+// a result for each. opts apply to them all.
 func (c *Client) EnqueueMany(ctx context.Context, tasks []*asynq.Task, opts ...asynq.Option) []Result {
 	const window = 4000 // drafts in memory at a time
 	results := make([]Result, 0, len(tasks))
 	for chunk := range slices.Chunk(tasks, window) {
 		drafts, tickets := make([]*draft, len(chunk)), make([]batch.Ticket, len(chunk))
+		var last batch.Ticket
 		for i, task := range chunk {
 			drafts[i] = c.draft(ctx, task, nil, opts)
 			if drafts[i].Err == nil {
-				tickets[i] = c.batches.Add(drafts[i])
+				last = c.batches.AddAfter(last, drafts[i])
+				tickets[i] = last
 			}
 		}
 		for i, d := range drafts {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -105,5 +107,23 @@ func TestAGroupIsRefused(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), "asynq.Group") || rdb.DBSize(t.Context()).Val() != 0 {
 			t.Error(opts, err)
 		}
+	}
+}
+
+func TestEnqueueManyKeepsTheOrder(t *testing.T) {
+	rdb := connect(t)
+	var tasks []*asynq.Task
+	var ids []string
+	for i := range 40 {
+		id := strconv.Itoa(i)
+		payload := make([]byte, i%2<<20) // a small batch would overtake the large one before it
+		tasks = append(tasks, asynq.NewTask("t", payload, asynq.TaskID(id)))
+		ids = append(ids, id)
+	}
+	queue.NewClient(rdb).EnqueueMany(t.Context(), tasks)
+	pending := rdb.LRange(t.Context(), "asynq:{default}:pending", 0, -1).Val()
+	slices.Reverse(pending)
+	if !slices.Equal(pending, ids) {
+		t.Errorf("stored in the order %v", pending)
 	}
 }
