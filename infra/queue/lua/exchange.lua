@@ -9,53 +9,56 @@
 --
 -- A suspect is a task that two workers have died under. Only one is taken, and
 -- only if asked for; the others wait a second.
+local call, ARGV = redis.call, ARGV -- locals are found faster than globals
 local EMPTY, MORE, PAUSED = 0, 1, 2
 local token, expiry, today, counterExpiry = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local takeSuspect, SUSPECT, LEASE = ARGV[5] == "1", 2, 30
 local LARGE, room = 131072, 2097152 -- bytes
 local instance = token:match("^(.*)/")
-local disowned = redis.call("EXISTS", "lastcall:disowned:" .. token, "lastcall:disowned:" .. instance) > 0
+local disowned = call("EXISTS", "lastcall:disowned:" .. token, "lastcall:disowned:" .. instance) > 0
 
 local function finish(prefix, first, count)
-  local ids, keys = {}, {}
+  local ids, keys, n = {}, {}, 0
   for i = first, first + 2 * count - 1, 2 do
-    local key = prefix .. "t:" .. ARGV[i]
-    if redis.call("HGET", key, "owner") == ARGV[i + 1] then
-      ids[#ids + 1], keys[#keys + 1] = ARGV[i], key
+    local id = ARGV[i]
+    local key = prefix .. "t:" .. id
+    if call("HGET", key, "owner") == ARGV[i + 1] then
+      n = n + 1
+      ids[n], keys[n] = id, key
     end
   end
-  if #ids == 0 then return end
-  redis.call("DEL", unpack(keys))
-  redis.call("ZREM", prefix .. "lease", unpack(ids))
+  if n == 0 then return end
+  call("DEL", unpack(keys))
+  call("ZREM", prefix .. "lease", unpack(ids))
   local active = prefix .. "active"
-  for _, id in ipairs(ids) do redis.call("LREM", active, "-1", id) end
-  redis.call("INCRBY", prefix .. "processed", #ids)
-  if redis.call("INCRBY", prefix .. "processed:" .. today, #ids) == #ids then
-    redis.call("EXPIREAT", prefix .. "processed:" .. today, counterExpiry)
+  for i = 1, n do call("LREM", active, "-1", ids[i]) end
+  call("INCRBY", prefix .. "processed", n)
+  if call("INCRBY", prefix .. "processed:" .. today, n) == n then
+    call("EXPIREAT", prefix .. "processed:" .. today, counterExpiry)
   end
 end
 
 local function fetch(prefix, wanted)
   if wanted == 0 or room <= 0 or disowned then return { MORE, 0 } end
-  local oldest = redis.call("LRANGE", prefix .. "pending", -wanted - 1, "-1") -- one more shows if any are left
+  local oldest = call("LRANGE", prefix .. "pending", -wanted - 1, "-1") -- one more shows if any are left
   if #oldest == 0 then return { EMPTY, 0 } end
-  if redis.call("EXISTS", prefix .. "paused") == 1 then return { PAUSED, 0 } end
+  if call("EXISTS", prefix .. "paused") == 1 then return { PAUSED, 0 } end
 
-  local reply, ids, leases, deferred, taken = { MORE, 0 }, {}, {}, {}, 0
+  local reply, ids, keys, leases, deferred, taken = { MORE, 0 }, {}, {}, {}, {}, 0
   while taken < wanted and taken < #oldest and room > 0 do
     local id = oldest[#oldest - taken]
     local key = prefix .. "t:" .. id
-    local size = redis.call("HSTRLEN", key, "msg")
+    local size = call("HSTRLEN", key, "msg")
     taken = taken + 1
     if size > 0 then
-      local task = redis.call("HMGET", key, "crashes", size < LARGE and "msg" or "none")
+      local task = call("HMGET", key, "crashes", size < LARGE and "msg" or "none")
       local suspect = task[1] and tonumber(task[1]) >= SUSPECT
       if suspect and not takeSuspect then
         deferred[#deferred + 1] = id
       else
         if suspect then reply[2], takeSuspect = id, false end
         local n = #ids + 1
-        ids[n] = id
+        ids[n], keys[n] = id, key
         leases[2 * n - 1], leases[2 * n] = expiry, id
         reply[2 * n + 1], reply[2 * n + 2] = id, task[2] or ""
         room = room - size
@@ -63,15 +66,15 @@ local function fetch(prefix, wanted)
     end
   end
   -- The first write frees memory, so a Redis that is full allows the rest.
-  redis.call("LTRIM", prefix .. "pending", "0", -taken - 1)
+  call("LTRIM", prefix .. "pending", "0", -taken - 1)
   if #ids > 0 then
-    redis.call("LPUSH", prefix .. "active", unpack(ids))
-    redis.call("ZADD", prefix .. "lease", unpack(leases))
-    for _, id in ipairs(ids) do redis.call("HSET", prefix .. "t:" .. id, "state", "active", "owner", token) end
+    call("LPUSH", prefix .. "active", unpack(ids))
+    call("ZADD", prefix .. "lease", unpack(leases))
+    for i = 1, #keys do call("HSET", keys[i], "state", "active", "owner", token) end
   end
   for _, id in ipairs(deferred) do
-    redis.call("HSET", prefix .. "t:" .. id, "state", "scheduled")
-    redis.call("ZADD", prefix .. "scheduled", expiry - LEASE, id)
+    call("HSET", prefix .. "t:" .. id, "state", "scheduled")
+    call("ZADD", prefix .. "scheduled", expiry - LEASE, id)
   end
   if taken == #oldest then reply[1] = EMPTY end
   return reply

@@ -159,6 +159,9 @@ func Backoff(retried int) time.Duration {
 //
 //go:noinline
 func GrowStack(i int) byte {
+	if i == 0 {
+		return 0 // the stack has grown by now, and the frame need not be cleared
+	}
 	var frame [12 << 10]byte
 	return frame[i]
 }

@@ -24,8 +24,13 @@ const (
 // job itself is in Postgres, so such a task is dropped.
 const formerDelivery = "lastcall:job"
 
-// process is the asynq server's handler. What it returns is the task's verdict,
+// ProcessTask is the asynq server's handler. What it returns is the task's verdict,
 // unless the broker has put the task back.
+func (s *Source) ProcessTask(ctx context.Context, task *asynq.Task) error {
+	executor.GrowStack(0) // here, as the frame of process would outgrow the stack first
+	return s.process(ctx, task)
+}
+
 func (s *Source) process(ctx context.Context, task *asynq.Task) error {
 	info := describe(ctx, task)
 	ref := queue.Ref{Queue: info.Queue, ID: info.ID}
@@ -129,6 +134,9 @@ func taskContext(base context.Context) context.Context {
 //
 //go:noinline
 func growStack(i int) byte {
+	if i == 0 {
+		return 0 // the stack has grown by now, and the frame need not be cleared
+	}
 	var frame [6 << 10]byte
 	return frame[i]
 }

@@ -51,11 +51,7 @@ func (s *Source) Start(ctx context.Context, e *executor.Executor, share *slots.S
 		Logger:          newAsynqLog(brokering, e.Log),
 		LogLevel:        asynq.WarnLevel,
 	})
-	handler := func(ctx context.Context, task *asynq.Task) error {
-		executor.GrowStack(0) // here, as the frame of process would outgrow the stack first
-		return s.process(ctx, task)
-	}
-	if err := s.server.Start(asynq.HandlerFunc(handler)); err != nil {
+	if err := s.server.Start(s); err != nil {
 		s.stopBroker()
 		_ = s.conn.Close() // it has made no connection
 		return err
