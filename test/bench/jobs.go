@@ -36,7 +36,10 @@ func (b *bench) producer() *app.App {
 	cfg := config.Defaults()
 	cfg.DatabaseURL, cfg.RedisAddr = rig.DatabaseURL(b.postgres.Port), rig.Addr(b.redis.Port)
 	cfg.Services, cfg.Host, cfg.Port = []string{"api"}, "127.0.0.1", 0
-	a, err := app.New(cfg, slog.New(slog.DiscardHandler), func(a *app.App) error { worker.Handle(a.Tasks, ping.Type, ping.Work); return nil })
+	a, err := app.New(cfg, slog.New(slog.DiscardHandler), func(a *app.App) error {
+		worker.Handle(a.Tasks, ping.Type, func(context.Context, riverside.Ping) error { return nil }) // it never runs here
+		return nil
+	})
 	rig.Must(b, err)
 	ctx, stop := context.WithCancel(background)
 	up, down := make(chan struct{}), make(chan struct{})

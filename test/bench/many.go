@@ -13,7 +13,7 @@ import (
 
 // submittingMany times one caller who submits so many jobs a call, alone and in a transaction.
 func submittingMany(size int) func(*bench, contender) []float64 {
-	const jobsInAll = 50_000
+	const jobsInAll = 200_000
 	return func(b *bench, c contender) []float64 {
 		calls := b.ourManyCalls
 		if c == river {

@@ -34,7 +34,9 @@ type Handler struct {
 	Name    string                          // the type or pattern; there are few, so it labels metrics
 	Backoff func(attempt int) time.Duration // nil is the default
 	Check   func([]byte) error              // nil takes any payload
-	payload reflect.Type                    // nil unless it is [Typed]
+
+	payload    reflect.Type // nil unless it is [Typed]
+	roundTrips bool         // every value of that type passes Check
 }
 
 // Types lists the types that have a handler of their own.

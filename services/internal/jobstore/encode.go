@@ -16,7 +16,8 @@ import (
 // Unstorable ends the sentence of an error about text.
 const Unstorable = "holds text that Postgres cannot store: a NUL, a lone surrogate or invalid UTF-8"
 
-func storable(text string) bool { return utf8.ValidString(text) && !strings.Contains(text, "\x00") }
+// Storable reports whether Postgres takes text.
+func Storable(text string) bool { return utf8.ValidString(text) && !strings.Contains(text, "\x00") }
 
 // escapes matches each escape in JSON; its group, those that Postgres refuses.
 var escapes = regexp.MustCompile(`\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]|(u0000|u[dD][89a-fA-F])|.)`)

@@ -35,7 +35,7 @@ func (s *Store) List(ctx context.Context, f Filter) ([]Job, error) {
 		return nil, fmt.Errorf("%w filter: limit must be from 1 to %d", ErrInvalid, maxLimit)
 	case f.Before != "" && badID != nil:
 		return nil, fmt.Errorf("%w filter: before must be a job's ID", ErrInvalid)
-	case !storable(f.Type + " " + f.Queue):
+	case !Storable(f.Type + " " + f.Queue):
 		return nil, fmt.Errorf("%w filter: %s", ErrInvalid, Unstorable)
 	case f.Before == "":
 		before = uuid.Max

@@ -58,11 +58,8 @@ type Clock struct {
 	Ahead time.Duration `db:"ahead"` // of the real time; only a test moves it on
 }
 
-// Storable reports whether Postgres takes text.
-func Storable(text string) bool { return storable(text) }
-
 // IsName reports whether text can be the name of a stored schedule.
-func IsName(text string) bool { return text != "" && len(text) <= maxName && storable(text) }
+func IsName(text string) bool { return text != "" && len(text) <= maxName && Storable(text) }
 
 func (s *Store) inTxOrOwn(ctx context.Context, tx *sqlx.Tx, query func(context.Context, sqlx.ExtContext) error) error {
 	if tx != nil {

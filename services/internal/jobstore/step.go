@@ -32,7 +32,7 @@ func (c *Claim) UseName(name string) error {
 	switch {
 	case name == "" || len(name) > maxStepName:
 		return fmt.Errorf("the name %.40q has %d bytes; it must have 1 to %d", name, len(name), maxStepName)
-	case !storable(name):
+	case !Storable(name):
 		return fmt.Errorf("the name %q %s", name, Unstorable)
 	}
 	c.steps.mu.Lock()

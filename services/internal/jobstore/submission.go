@@ -42,25 +42,20 @@ type Submission struct {
 func Prepare[Option ~func(*Submission)](
 	ctx context.Context, store *Store, jobType string, payload any, opts []Option,
 ) (*Submission, error) {
-	s := apply(store.defaultsOf(jobType), opts)
-	s.ID = uuid.Must(uuid.NewV7()).String()
-	s.Type = jobType
-	var err error
-	s.Payload, err = encode(payload)
+	s, err := PrepareTemplate(store, jobType, payload, opts)
 	if err != nil {
-		return nil, fmt.Errorf("%w: the payload %w", ErrInvalid, err)
+		return nil, err
 	}
-	if err := store.handlers.Check(jobType, s.Payload); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	if !store.handlers.Fits(jobType, payload) {
+		if err := store.handlers.Check(jobType, s.Payload); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+		}
 	}
-	if mistake := cmp.Or(s.mistake(), s.mistakeInTerms()); mistake != "" {
-		return nil, fmt.Errorf("%w: %s", ErrInvalid, mistake)
-	}
-	s.settleTerms()
+	var headers map[string]string
 	if tags := logging.TagsOf(ctx); tags != (logging.Tags{}) {
-		headers, _ := json.Marshal(maps.Collect(tags.Headers)) // strings always encode
-		s.headers = string(headers)
+		headers = maps.Collect(tags.Headers)
 	}
+	s.identify(headers)
 	if s.IdempotencyKey != "" {
 		asked := apply(&standard, opts) // a deploy may change the type's defaults between a request and its repeat
 		asked.Type = s.Type
@@ -69,6 +64,42 @@ func Prepare[Option ~func(*Submission)](
 		s.fingerprint = asked.digest()
 	}
 	return s, nil
+}
+
+// PrepareTemplate is [Prepare] for a stored schedule, whose jobs are made by [Submission.Copy]. It does
+// not hold the payload against its handler: like that of a job which has waited through a deploy, it
+// may have fields that its type has lost.
+func PrepareTemplate[Option ~func(*Submission)](
+	store *Store, jobType string, payload any, opts []Option,
+) (*Submission, error) {
+	s := apply(store.defaultsOf(jobType), opts)
+	s.Type = jobType
+	var err error
+	s.Payload, err = encode(payload)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the payload %w", ErrInvalid, err)
+	}
+	if mistake := cmp.Or(s.mistake(), s.mistakeInTerms()); mistake != "" {
+		return nil, fmt.Errorf("%w: %s", ErrInvalid, mistake)
+	}
+	s.settleTerms()
+	return s, nil
+}
+
+// Copy returns a job like this one, with a new ID and these headers.
+func (s *Submission) Copy(headers map[string]string) *Submission {
+	copied := *s
+	copied.identify(headers)
+	return &copied
+}
+
+func (s *Submission) identify(headers map[string]string) {
+	s.ID = uuid.Must(uuid.NewV7()).String()
+	s.headers = ""
+	if len(headers) > 0 {
+		text, _ := json.Marshal(headers) // strings always encode
+		s.headers = string(text)
+	}
 }
 
 // SetMaxAttempts sets how many runs may fail.
@@ -86,7 +117,7 @@ func AttemptOnce(s *Submission) {
 
 func (s *Submission) mistake() string {
 	switch {
-	case !storable(s.Type) || !storable(s.Queue) || !storable(s.IdempotencyKey):
+	case !Storable(s.Type) || !Storable(s.Queue) || !Storable(s.IdempotencyKey):
 		return "its type, queue or idempotency key " + Unstorable
 	case max(len(s.Type), len(s.Queue), len(s.IdempotencyKey)) > maxName:
 		return fmt.Sprintf("its type, queue and idempotency key may have %d bytes each", maxName)

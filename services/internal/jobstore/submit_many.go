@@ -87,11 +87,16 @@ func (s *Store) SubmitManyTx(ctx context.Context, tx *sqlx.Tx, b *Bulk) error {
 	if b.isOneStatement() {
 		return b.store(ctx, tx)
 	}
+	return inSavepoint(ctx, tx, func() error { return b.store(ctx, tx) })
+}
+
+// inSavepoint undoes what fn has done if it fails, so that the transaction can go on.
+func inSavepoint(ctx context.Context, tx *sqlx.Tx, fn func() error) error {
 	if _, err := tx.ExecContext(ctx, "SAVEPOINT lastcall_submit"); err != nil {
 		return err
 	}
 	end := "RELEASE lastcall_submit"
-	err := b.store(ctx, tx)
+	err := fn()
 	if err != nil {
 		end = "ROLLBACK TO lastcall_submit;" + end
 	}

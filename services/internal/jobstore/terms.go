@@ -55,7 +55,7 @@ func (k Key) mistake() string {
 	switch {
 	case k.Name == "":
 		return fmt.Sprintf("the key of its %s is empty", k.Kind)
-	case !storable(k.Name):
+	case !Storable(k.Name):
 		return fmt.Sprintf("the key of its %s %s", k.Kind, Unstorable)
 	case len(k.Name) > maxName:
 		return fmt.Sprintf("the key of its %s may have %d bytes", k.Kind, maxName)
@@ -83,7 +83,7 @@ func (s *Submission) SetUnique(key string) {
 
 func (s *Submission) mistakeInTerms() string {
 	switch {
-	case !storable(s.Tenant) || !storable(s.Unique):
+	case !Storable(s.Tenant) || !Storable(s.Unique):
 		return "its tenant or unique key " + Unstorable
 	case max(len(s.Tenant), len(s.Unique)) > maxName:
 		return fmt.Sprintf("its tenant and unique key may have %d bytes each", maxName)

@@ -1,15 +1,11 @@
 package jobstore
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/jmoiron/sqlx"
 	"github.com/lib/pq"
 
@@ -24,34 +20,6 @@ var (
 	tickSaveSQL         = statement("tick_save")
 	tickUnfinishedSQL   = statement("tick_unfinished")
 )
-
-// PrepareStored is [Prepare] for the job of a stored schedule. Its payload was checked when it was
-// put. Like that of a job which has waited through a deploy, it may have fields that its type has lost.
-func PrepareStored[Option ~func(*Submission)](
-	store *Store, jobType string, payload json.RawMessage, opts []Option,
-) (*Submission, error) {
-	s := apply(store.defaultsOf(jobType), opts)
-	s.Type = jobType
-	var err error
-	s.Payload, err = encode(payload)
-	if err != nil {
-		return nil, fmt.Errorf("%w: the payload %w", ErrInvalid, err)
-	}
-	if mistake := cmp.Or(s.mistake(), s.mistakeInTerms()); mistake != "" {
-		return nil, fmt.Errorf("%w: %s", ErrInvalid, mistake)
-	}
-	s.settleTerms()
-	return s, nil
-}
-
-// Copy returns a job like this one, with a new ID and these headers.
-func (s *Submission) Copy(headers map[string]string) *Submission {
-	copied := *s
-	copied.ID = uuid.Must(uuid.NewV7()).String()
-	text, _ := json.Marshal(headers) // strings always encode
-	copied.headers = string(text)
-	return &copied
-}
 
 // A TickTx is a transaction that locks schedules, submits the jobs of their ticks, and
 // notes how far they have come. So each tick fires once.
@@ -128,18 +96,17 @@ func (t TickTx) Submit(ctx context.Context, subs []*Submission) error {
 // TrySubmit is Submit, except that it does not wait for a transaction that holds a unique key,
 // and that after an error this one can go on.
 func (t TickTx) TrySubmit(ctx context.Context, subs []*Submission) error {
-	begin := "SAVEPOINT lastcall_ticks"
-	if slices.ContainsFunc(subs, (*Submission).mayConflict) {
-		begin += "; SET LOCAL lock_timeout = '2ms'"
-	}
-	if _, err := t.tx.ExecContext(ctx, begin); err != nil {
+	return inSavepoint(ctx, t.tx, func() error {
+		if !slices.ContainsFunc(subs, (*Submission).mayConflict) {
+			return t.Submit(ctx, subs)
+		}
+		if _, err := t.tx.ExecContext(ctx, "SET LOCAL lock_timeout = '2ms'"); err != nil {
+			return err
+		}
+		if err := t.Submit(ctx, subs); err != nil {
+			return err // the rollback undoes the setting
+		}
+		_, err := t.tx.ExecContext(ctx, "SET LOCAL lock_timeout = 0")
 		return err
-	}
-	end := "RELEASE lastcall_ticks; SET LOCAL lock_timeout = 0"
-	err := t.Submit(ctx, subs)
-	if err != nil {
-		end = "ROLLBACK TO lastcall_ticks;" + end
-	}
-	_, endErr := t.tx.ExecContext(ctx, end)
-	return cmp.Or(endErr, err)
+	})
 }

@@ -142,7 +142,7 @@ func show(row jobstore.Schedule) Schedule {
 func (t *Ticker) open(row jobstore.Schedule) (Entry, timetable, *jobstore.Submission, error) {
 	e, optionsErr := entryOf(row)
 	next, specErr := parse(e.Spec, e.Zone)
-	job, jobErr := jobstore.PrepareStored(t.store, e.Type, row.Payload, e.options())
+	job, jobErr := jobstore.PrepareTemplate(t.store, e.Type, row.Payload, e.options())
 	if t.findDeclared(e.Name) != nil {
 		return e, nil, nil, errDeclared
 	}
