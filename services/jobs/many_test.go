@@ -20,7 +20,7 @@ import (
 )
 
 // severalStatements is more jobs than one statement carries.
-const severalStatements = 1100
+const severalStatements = 2600
 
 func draft(payload string, opts ...jobs.Option) jobs.Draft {
 	return jobs.Draft{Type: "t", Payload: payload, Options: opts}

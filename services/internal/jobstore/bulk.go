@@ -15,7 +15,7 @@ import (
 
 // The limits of one statement. A call has as many statements as it needs.
 const (
-	statementJobs    = 1000
+	statementJobs    = 2500
 	statementBytes   = 4 << 20
 	statementTimeout = time.Minute
 )
