@@ -152,7 +152,7 @@ func TestNestedGathersFinishInOneSlotAndUnderOneLimit(t *testing.T) {
 
 func TestManyChildrenComeBackInOrder(t *testing.T) {
 	var payloads []string
-	for i := range 1200 {
+	for i := range 2600 { // more than one statement carries
 		payloads = append(payloads, strconv.Itoa(i))
 	}
 	f := startFamily(t, servers(t), roles{"parent": gathering()})
