@@ -11,6 +11,7 @@ import (
 	"github.com/jmoiron/sqlx"
 	"github.com/lib/pq"
 
+	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/executor"
 )
@@ -77,15 +78,7 @@ func (g *gather) run(ctx context.Context, b *Bulk) ([]Job, error) {
 // inTx uses a connection of the application's, as a large gather must not hold up the worker.
 // Behind PgBouncer, such a connection can send parameters only within a transaction.
 func (g *gather) inTx(ctx context.Context, statements func(*sqlx.Tx) error) error {
-	tx, err := g.store.pool.DB.BeginTxx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // after an error; nothing after a commit
-	if err := statements(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
+	return postgres.InReadCommittedTx(ctx, g.store.pool.DB, statements)
 }
 
 // begin commits the children together with the gather, if the job is still the claim's.
