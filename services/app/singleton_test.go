@@ -131,6 +131,20 @@ func TestASingletonThatFailsIsRestartedAndThenGivesWay(t *testing.T) {
 	}
 }
 
+func TestADrainWithTimeLeftWaitsForASlowRelease(t *testing.T) {
+	t.Parallel()
+	a := apptest.Start(t, withSingleton(supervisor.Child{Service: supervisor.Func(untilStopped)}))
+	awaitLogged(t, a, "singleton active", 1)
+	a.DB.MustExec(`
+		CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.6); RETURN OLD; END';
+		CREATE TRIGGER dawdle BEFORE DELETE ON lastcall_singletons FOR EACH ROW EXECUTE FUNCTION dawdle()`)
+	err := a.Drain().Err
+	var leases int
+	if err = errors.Join(err, a.DB.Get(&leases, "SELECT count(*) FROM lastcall_singletons")); err != nil || leases != 0 {
+		t.Error("leases left:", leases, err)
+	}
+}
+
 func TestASingletonThatMayFinishRunsOnceInEachReplica(t *testing.T) {
 	t.Parallel()
 	finish := make(chan struct{})

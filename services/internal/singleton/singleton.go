@@ -40,8 +40,8 @@ const (
 	renewEvery = 2 * time.Second
 	askEvery   = 400 * time.Millisecond // of a standby, and after a renewal that failed
 
-	// lastCallWithin is how long a drain waits for each of two calls: a take that
-	// is under way, and the release. Together they are under AbandonAfter.
+	// lastCallWithin is how long a drain waits for each of two calls: a take that is
+	// under way, and the release once time is up. Together they are under AbandonAfter.
 	lastCallWithin = 400 * time.Millisecond
 )
 

@@ -12,9 +12,8 @@ import (
 func (t *term) standBy(ctx context.Context) (taken bool) {
 	// A take that was cut short could still commit after the release, and leave
 	// the lease with a process that has gone.
-	calls, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	calls, cancel := withLastCall(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastCallWithin, cancel) })()
 
 	announce := sync.OnceFunc(func() { t.log.Info("singleton on standby") })
 	mayHold := false

@@ -176,9 +176,20 @@ func (t *term) awaitSilence(running context.Context, silence time.Duration) bool
 	return running.Err() == nil
 }
 
-// release lets another replica start at once, and not when the lease expires.
-func (t *term) release(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastCallWithin)
+// release lets another replica start at once, and not when the lease expires. A slow
+// Postgres may use what is left of the drain's time.
+func (t *term) release(tree context.Context) error {
+	call, cancel := withLastCall(supervisor.Work(tree))
 	defer cancel()
-	return t.lease.release(ctx)
+	return t.lease.release(call)
+}
+
+// withLastCall returns a context that ends lastCallWithin after ctx.
+func withLastCall(ctx context.Context) (context.Context, context.CancelFunc) {
+	call, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(lastCallWithin, cancel) })
+	return call, func() {
+		stop()
+		cancel()
+	}
 }
