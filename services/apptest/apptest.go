@@ -64,7 +64,8 @@ type App struct {
 
 // Start runs setup's program on new servers, and returns once it is ready. It is
 // drained when the test ends, and its log is shown if the test failed. lastcall's
-// settings are the defaults; the program's own come from the environment.
+// settings are the defaults, but for a HEALTH_CHECK_TIMEOUT of 20 s. The program's
+// own come from the environment.
 func Start(t testing.TB, setup app.Setup) *App {
 	t.Helper()
 	return StartOn(t, Servers(t), setup)

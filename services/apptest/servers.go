@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/infra/devservers"
@@ -21,6 +22,9 @@ import (
 
 var discard = slog.New(slog.DiscardHandler)
 
+// healthCheckTimeout lets an app start on a machine that is busy with other tests.
+const healthCheckTimeout = 20 * time.Second
+
 // Servers returns development settings that point at an empty database and a
 // Redis of the test's own. They go when the test ends.
 func Servers(t testing.TB) config.Config {
@@ -28,6 +32,7 @@ func Servers(t testing.TB) config.Config {
 	cfg := config.Defaults()
 	cfg.Env, cfg.Host, cfg.DataDir = config.Development, "127.0.0.1", t.TempDir()
 	cfg.LogFormat = "text"
+	cfg.HealthCheckTimeout = healthCheckTimeout
 	url, err := shared.createDatabase()
 	t.Cleanup(shared.release)
 	if err != nil {

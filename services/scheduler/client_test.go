@@ -233,7 +233,6 @@ func TestAStuckScheduleHoldsUpNoOtherAndIsNotSilent(t *testing.T) {
 	must(t, err)
 	must(t, api.Schedules.DeleteTx(ctx, tx, "row"))
 
-	a.Config.HealthCheckTimeout = time.Minute // it bounds the queries of the dashboard and the metrics
 	a = apptest.StartOn(t, a.Config, l.setup(daily("shadowed")))
 	apptest.Eventually(t, "the sound ones have run, and the log tells of the others", func() bool {
 		return l.of("first", "2") == "2" && l.of("last", "2") == "2" &&
