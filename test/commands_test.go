@@ -23,9 +23,11 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 	return fmt.Sprint("exit ", p.Exit(), " ", p.Log())
 }
 
+const reportNotStored = "the shutdown report was not stored"
+
 // storedItsReport is false if the machine was too slow: an exit waits only 300 ms for that.
 func storedItsReport(p *rig.Process) bool {
-	return !strings.Contains(p.Log(), "the shutdown report was not stored")
+	return !strings.Contains(p.Log(), reportNotStored)
 }
 
 func TestUsageAndBadSettings(t *testing.T) {

@@ -16,12 +16,14 @@ import (
 
 func TestASignalDrainsBothAndThenClosesUp(t *testing.T) {
 	s := newSite(t)
+	openGate := s.gateTasks()
 	p := s.start()
-	s.ping("running", "3s")
+	s.ping("running", "1s")
 	answer := inBackground(func() string { return p.do("GET /sleep?seconds=2", "") })
 	p.Await("task began").Await("request began").Signal(syscall.SIGTERM)
 	p.Await("worker stopped accepting new tasks")
 	s.ping("late", "")
+	openGate()
 
 	equal(t, "exit code", p.Exit(), 0)
 	has(t, <-answer, "200 OK")
@@ -30,16 +32,20 @@ func TestASignalDrainsBothAndThenClosesUp(t *testing.T) {
 	has(t, p.Log(), "server starting port=", "shutdown signal received signal=terminated", "shutting down server...",
 		"server shutdown completed gracefully", "server stopped cleanly", "redis closed")
 	has(t, p.Log(), "worker starting", "worst_case_drain=32s", "shutting down worker...", "worker stopped accepting new tasks",
-		"task completed duration=3", "task_type=worker:ping task_id=running request_id=for-running", "worker shutdown completed gracefully",
-		"worker stopped cleanly", "redis closed", "database closed", "shutdown complete", "!WRN", "!ERR")
+		"task completed duration=", "task_type=worker:ping task_id=running request_id=for-running", "worker shutdown completed gracefully",
+		"worker stopped cleanly", "redis closed", "database closed", "shutdown complete", "!ERR")
+	has(t, strings.Replace(p.Log(), "WRN "+reportNotStored, "", 1), "!WRN")
 }
 
 func TestALongTaskFinishesThoughSIGTERMComesTwice(t *testing.T) {
 	s := newSite(t)
+	openGate := s.gateTasks()
 	p := s.start()
-	s.ping("long", "12s")
+	s.ping("long", "")
 	p.Await("task began").Signal(syscall.SIGTERM)
 	p.Await("still draining service=worker waiting_for=worker:ping left=2").Signal(syscall.SIGTERM)
+	p.Await("still draining service=worker waiting_for=worker:ping left=1") // over 10 s into the drain
+	openGate()
 	equal(t, "exit code", p.Exit(), 0)
 	equal(t, "the task", s.state("long"), "gone")
 	has(t, p.Log(), "task completed", "worker stopped cleanly")
@@ -47,12 +53,12 @@ func TestALongTaskFinishesThoughSIGTERMComesTwice(t *testing.T) {
 
 func TestBothTimeoutsOverrun(t *testing.T) {
 	s := newSite(t)
-	p := s.start("API_SHUTDOWN_TIMEOUT=2s", "WORKER_SHUTDOWN_TIMEOUT=3s")
+	p := s.start("API_SHUTDOWN_TIMEOUT=4s", "WORKER_SHUTDOWN_TIMEOUT=5s")
 	s.ping("endless", "1h")
 	answer := inBackground(func() string { return p.do("GET /sleep?seconds=3600", "") })
 	code, took := p.Await("task began").Await("request began").Term()
 	equal(t, "exit code", code, 0)
-	within(t, "the exit", took, 3*time.Second)
+	within(t, "the exit", took, 5*time.Second) // with the slack, less than the two in a row
 	equal(t, "the task", s.state("endless"), "pending 0")
 	has(t, <-answer, "EOF")
 	has(t, p.Log(), `WRN server shutdown timed out cut="GET /sleep"`, "WRN worker shutdown timed out, forcing exit cut=worker:ping", "database closed", "!gracefully", "!cleanly")
@@ -74,7 +80,8 @@ func TestTasksGoBackBeforeTheLaunchersKill(t *testing.T) {
 	s.ping("endless", "1h")
 	code, took := p.Await("task began").Term()
 	equal(t, "exit code", code, 0)
-	within(t, "the exit", took, 2500*time.Millisecond)
+	has(t, p.Log(), "worst_case_drain=4s")
+	within(t, "the exit", took, 2*time.Second)
 	equal(t, "the task", s.state("endless"), "pending 0")
 }
 

@@ -42,9 +42,9 @@ func TestAnOutageAndItsEnd(t *testing.T) {
 				begin, end = server.Freeze, server.Thaw
 			}
 			port := rig.Port()
-			p := s.start("HEALTH_CHECK_TIMEOUT=2s", fmt.Sprint("APP_PORT=", port), "ADMIN_ADDR="+rig.Addr(port+1))
+			p := s.start("HEALTH_CHECK_TIMEOUT=4s", fmt.Sprint("APP_PORT=", port), "ADMIN_ADDR="+rig.Addr(port+1))
 			p.port = port
-			before := goroutines(p)
+			before, startUp := goroutines(p), len(p.Log())
 
 			begin()
 			for range 2 {
@@ -53,7 +53,7 @@ func TestAnOutageAndItsEnd(t *testing.T) {
 					callers.Go(func() {
 						began := time.Now()
 						has(t, p.do("GET /health", ""), "503", blame)
-						within(t, "/health", time.Since(began), 2*time.Second)
+						within(t, "/health", time.Since(began), 4*time.Second)
 						began = time.Now()
 						has(t, p.do(route, body), "503", "Retry-After", "temporarily unavailable")
 						within(t, route, time.Since(began), 3*time.Second)
@@ -63,7 +63,8 @@ func TestAnOutageAndItsEnd(t *testing.T) {
 			}
 			has(t, p.do("GET /livez", ""), "200 OK")
 			rig.Until(t, "no goroutines have piled up", func() bool { return goroutines(p) < before+20 })
-			if lines := strings.Count(p.Log(), "\n") - strings.Count(p.Log(), " request "); lines > 30 {
+			log := p.Log()[startUp:]
+			if lines := strings.Count(log, "\n") - strings.Count(log, " request "); lines > 20 {
 				t.Error("lines in the log:", lines)
 			}
 
@@ -80,13 +81,13 @@ func TestAnOutageAndItsEnd(t *testing.T) {
 func TestSIGTERMIsBoundedWithBothServersFrozen(t *testing.T) {
 	s := newSite(t)
 	servers := []*rig.Server{s.useRedis().Server, s.usePostgres().Server}
-	timeouts := []string{"API_SHUTDOWN_TIMEOUT=1s", "WORKER_SHUTDOWN_TIMEOUT=2s", "PING_SCHEDULE=@every 1s"}
-	busy := s.start(timeouts...)
+	s.env = append(s.env, "API_SHUTDOWN_TIMEOUT=1s", "WORKER_SHUTDOWN_TIMEOUT=2s")
+	busy := s.start("PING_SCHEDULE=@every 1s")
 	s.ping("endless", "1h")
 	has(t, busy.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"1h"}}`), "202")
 	go busy.do("GET /sleep?seconds=3600", "")
 	busy.Await("task_id=endless").Await("task_id=job:").Await("request began")
-	idle := s.start(timeouts[:2]...)
+	idle := s.start("WORKER_QUEUES=low") // or it might have a tick in hand
 	for _, server := range servers {
 		server.Freeze()
 	}
@@ -106,13 +107,15 @@ func TestSIGTERMIsBoundedWithBothServersFrozen(t *testing.T) {
 func TestWorkThatEndsInAnOutageIsNotRunAgain(t *testing.T) {
 	s := newSite(t)
 	servers := []*rig.Server{s.useRedis("--appendonly", "yes").Server, s.usePostgres().Server}
+	openGate := s.gateTasks()
 	p := s.start()
-	s.ping("task", "3s")
-	has(t, p.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"3s"}}`), "202")
+	s.ping("task", "")
+	has(t, p.do("POST /jobs", `{"type":"worker:ping"}`), "202")
 	p.AwaitCount("task began", 2)
 	for _, server := range servers {
 		server.Down()
 	}
+	openGate()
 	p.Await("task completed") // the job's line waits for Postgres
 	time.Sleep(time.Second)
 	for _, server := range servers {
@@ -223,12 +226,14 @@ func TestSentinelFailover(t *testing.T) {
 	sentinel := rig.Start(t, rig.Command(nil, "redis-server", conf, "--sentinel")).Await("+slave")
 	s.env[1] = "REDIS_URL=redis://" + rig.Addr(port) + "?master_name=main"
 
+	openGate := s.gateTasks()
 	p := s.start()
-	s.ping("across", "2s")
+	s.ping("across", "")
 	p.Await("task began")
 	s.redis = redis.NewClient(&redis.Options{Addr: rig.Addr(replica.Port)})
 	rig.Until(t, "the replica knows", func() bool { return s.state("across") == "active 0" })
 	master.Kill()
+	openGate()
 	sentinel.Await("+switch-master")
 	switched := time.Now()
 	rig.Until(t, "it accepts tasks", func() bool { return strings.HasPrefix(p.do("POST /worker/ping", ""), "202") })

@@ -27,9 +27,11 @@ func TestAMinuteLongJobOutlastsARestartEveryTenSeconds(t *testing.T) {
 func TestAJobSurvivesItsSubmitterRedisAndItsWorker(t *testing.T) {
 	s := newLongSite(t)
 	redis := s.useRedis()
+	openGate := s.gateTasks()
 	api, doomed := s.start("SERVICES=api"), s.start("SERVICES=worker")
-	has(t, api.do("POST /jobs", `{"type":"worker:ping","payload":{"duration":"2s"},"max_attempts":1}`), "202")
+	has(t, api.do("POST /jobs", `{"type":"worker:ping","max_attempts":1}`), "202")
 	doomed.Await("task began").Kill()
+	openGate()
 	redis.Down()
 	has(t, api.do("POST /jobs", `{"type":"worker:ping"}`), "202")
 	api.do("POST /commit-and-die", "")

@@ -34,13 +34,13 @@ func TestCtrlCUnderForemanWithNothingConfigured(t *testing.T) {
 	cmd := rig.Command([]string{"HOME=/nowhere"}, "bin/lastcall", "exec", "--", "foreman", "start", "-p", fmt.Sprint(rig.Port()))
 	cmd.Dir = checkout(t)
 	p := rig.Start(t, cmd).AwaitCount("INF ready", 2)
-	has(t, run(t, cmd.Dir, nil, starter, "enqueue", "worker:ping", `{"duration":"8s"}`), "exit 0")
+	has(t, run(t, cmd.Dir, nil, starter, "enqueue", "worker:ping", `{"duration":"15s"}`), "exit 0")
 	rig.Until(t, "it runs", func() bool { return strings.Contains(run(t, cmd.Dir, nil, starter, "status", "--json"), `"active":1`) })
 
 	all := p.Descendants()
 	rig.Must(t, syscall.Kill(-p.Process.Pid, syscall.SIGINT)) // as a terminal does
 	equal(t, "exit code", p.Exit(), 0)
-	has(t, p.Log(), "shutdown signal received", "task completed duration=8", "worker stopped cleanly", "!SIGKILL")
+	has(t, p.Log(), "shutdown signal received", "task completed", "worker stopped cleanly", "!SIGKILL")
 	equal(t, "a process is left", slices.ContainsFunc(all, rig.Alive), false)
 }
 

@@ -35,11 +35,11 @@ func TestLongWorkHasEachEffectOnce(t *testing.T) {
 	})
 }
 
-// signalAndAwait waits for one more line with the text. AwaitCount would give up on so old a process.
+// signalAndAwait waits for one more line with the text.
 func signalAndAwait(p *supervised, pid int, signal syscall.Signal, text string) {
 	before := strings.Count(p.Log(), text)
 	rig.Must(p.t, syscall.Kill(pid, signal))
-	rig.Until(p.t, text, func() bool { return strings.Count(p.Log(), text) > before })
+	p.AwaitCount(text, before+1)
 }
 
 // runLongWork disturbs the job until it has ended. Between two disturbances it lets the job get

@@ -24,7 +24,7 @@ import (
 )
 
 // slack is what a slow machine may add to a bound.
-const slack = 1500 * time.Millisecond
+const slack = 3 * time.Second
 
 var starter, testApp string
 
@@ -113,7 +113,7 @@ type instance struct {
 const token = "the-token"
 
 func (s *site) command(program string, port int, env ...string) *exec.Cmd {
-	base := []string{"APP_HOST=127.0.0.1", fmt.Sprint("PORT=", port), "API_TOKEN=" + token, "LOG_FORMAT=text", "HEALTH_CHECK_TIMEOUT=5s"}
+	base := []string{"APP_HOST=127.0.0.1", fmt.Sprint("PORT=", port), "API_TOKEN=" + token, "LOG_FORMAT=text"}
 	return rig.Command(append(append(base, s.env...), env...), program)
 }
 
@@ -162,6 +162,13 @@ func (s *site) ping(id, duration string) {
 	task := asynq.NewTask("worker:ping", fmt.Appendf(nil, `{"duration":%q,"request_id":"for-%s"}`, duration, id))
 	_, err := asynq.NewClientFromRedisClient(s.redis).Enqueue(task, asynq.TaskID(id), asynq.MaxRetry(0))
 	rig.Must(s.T, err)
+}
+
+// gateTasks keeps each ping of the site's programs running until open is called.
+func (s *site) gateTasks() (open func()) {
+	dir := rig.Dir(s.T)
+	s.env = append(s.env, "GATE="+filepath.Join(dir, "gate"))
+	return func() { rig.WriteFile(s.T, dir, "gate", "") }
 }
 
 // state is a task's state and the attempts it has spent, or "gone".

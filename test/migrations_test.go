@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/jmoiron/sqlx"
 
@@ -20,7 +21,7 @@ import (
 // startAndStop runs an app with these migrations until it is ready.
 func (s *site) startAndStop(databasePort int, migrations fs.FS) error {
 	cfg := config.Defaults()
-	cfg.Env, cfg.Host, cfg.Port, cfg.HealthCheckTimeout = config.Development, "127.0.0.1", rig.Port(), 10*slack
+	cfg.Env, cfg.Host, cfg.Port, cfg.HealthCheckTimeout = config.Development, "127.0.0.1", rig.Port(), 20*time.Second
 	cfg.DatabaseURL, cfg.RedisURL = rig.DatabaseURL(databasePort), strings.TrimPrefix(s.env[1], "REDIS_URL=")
 	cfg.Services = []string{"api"}
 	a, err := app.New(cfg, slog.New(slog.DiscardHandler), func(a *app.App) error {

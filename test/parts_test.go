@@ -20,7 +20,7 @@ import (
 func newPartsSite(t *testing.T) *site {
 	t.Helper()
 	s := newSite(t)
-	s.env = append(s.env, "PARTS=1", "LOG_FORMAT=text", "HEALTH_CHECK_TIMEOUT=5s")
+	s.env = append(s.env, "PARTS=1", "LOG_FORMAT=text")
 	return s
 }
 

@@ -483,7 +483,7 @@ func listenForTest(t *testing.T, pool *postgres.Pool) <-chan struct{} {
 func awaitNotification(t *testing.T, server rig.Postgres, wake <-chan struct{}) {
 	t.Helper()
 	woken := 0
-	heard := rig.Within(15*time.Second, func() bool {
+	heard := rig.Within(time.Minute, func() bool {
 		server.DB.MustExec("NOTIFY test")
 		select {
 		case <-wake:

@@ -163,7 +163,7 @@ func TestAnH2CWrapperIsHarmless(t *testing.T) {
 }
 
 func TestStreamsFinishInADrainOrAreCutAtItsTimeout(t *testing.T) {
-	i := newSite(t).startRPC("run", "API_SHUTDOWN_TIMEOUT=3s")
+	i := newSite(t).startRPC("run", "API_SHUTDOWN_TIMEOUT=8s")
 	open := func(method string) grpc.ClientStream {
 		stream, err := openGRPC(t.Context(), i.client, method)
 		rig.Must(t, err)

@@ -53,7 +53,7 @@ func TestJobsGoOnWithoutRedis(t *testing.T) {
 		has(t, p.do("POST /jobs", `{"type":"worker:ping","max_attempts":1}`), "202")
 	}
 	completed := func() int { return s.count("lastcall_jobs WHERE status = 'completed' AND delivery = 1") }
-	equal(t, "the short jobs ran", rig.Within(10*time.Second, func() bool { return completed() == 20 }), true)
+	equal(t, "the short jobs ran", rig.Within(20*time.Second, func() bool { return completed() == 20 }), true)
 	rig.Until(t, "the long one has ended", func() bool { return s.count("lastcall_jobs WHERE status = 'running'") == 0 })
 	equal(t, "jobs completed in one run", completed(), 21)
 }

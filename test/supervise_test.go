@@ -95,13 +95,6 @@ func link(t *testing.T, pid int, name string) string {
 // longDrains keeps a slow machine from running out a drain's timeout.
 const longDrains = "WORKER_SHUTDOWN_TIMEOUT=10m\nAPI_SHUTDOWN_TIMEOUT=10m\n"
 
-// gateTasks keeps each task of the site's programs running until open is called.
-func (s *site) gateTasks() (open func()) {
-	dir := rig.Dir(s.T)
-	s.env = append(s.env, "GATE="+filepath.Join(dir, "gate"))
-	return func() { rig.WriteFile(s.T, dir, "gate", "") }
-}
-
 func refuses(port int) bool { return strings.Contains(do(port, "GET /livez", ""), "refused") }
 
 func TestReloadStartsTheCurrentReleaseWhileTheOldOneDrains(t *testing.T) {

@@ -70,7 +70,7 @@ func testStoredData(s *site, startOld func(*site, ...string) instance) {
 	p.do("POST /jobs/"+ids["cancelled"]+"/cancel", "")
 	await("finished", "completed")
 	await("failed", `"status":"failed"`)
-	submit("checkpointed", `{"type":"steps","payload":4}`)
+	submit("checkpointed", `{"type":"steps","payload":6}`)
 	await("checkpointed", `"status":"running"`)
 	p.Term()
 
@@ -78,7 +78,7 @@ func testStoredData(s *site, startOld func(*site, ...string) instance) {
 	rig.Must(t, inspector.PauseQueue("default"))
 	p = startOld(s, schedule)
 	submit("paused", `{"type":"worker:ping"}`)
-	submit("running", `{"type":"worker:ping","queue":"low","payload":{"duration":"2s"}}`)
+	submit("running", `{"type":"worker:ping","queue":"low","payload":{"duration":"6s"}}`)
 	await("running", `"status":"running"`)
 	p.Await("task began")
 	p.Kill()
@@ -94,7 +94,7 @@ func testStoredData(s *site, startOld func(*site, ...string) instance) {
 	await("paused", `"pending"`)
 	await("checkpointed", `"checkpoint":`)
 	rig.Must(t, inspector.UnpauseQueue("default"))
-	await("checkpointed", `"result":4`)
+	await("checkpointed", `"result":6`)
 	await("paused", "completed")
 	await("delayed", `"pending"`)
 	has(t, p.do("GET /jobs?status=failed", ""), ids["failed"], "deadline exceeded")
@@ -107,7 +107,7 @@ func testStoredData(s *site, startOld func(*site, ...string) instance) {
 
 	// The tick that was missed, and the jobs that were paused, running and pending.
 	rig.Until(t, "all are done", func() bool { return s.count("lastcall_jobs WHERE status = 'completed' AND attempts = 1") == 6 })
-	equal(t, "pings begun", strings.Count(p.Log(), "task began"), 4)
+	equal(t, "pings begun", strings.Count(p.AwaitCount("task began", 4).Log(), "task began"), 4)
 	rig.Until(t, "the deliveries have left Redis", func() bool { return len(s.redis.Keys(t.Context(), "asynq:{*}:t:*").Val()) == 0 })
 }
 

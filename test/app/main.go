@@ -21,6 +21,7 @@ import (
 	"github.com/lastcall/lastcall/services/scheduler"
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/test/drill/ledger"
+	"github.com/lastcall/lastcall/test/gate"
 )
 
 func main() {
@@ -35,6 +36,7 @@ func setup(a *app.App) error {
 	a.Router.Handle("/worker/ping", ping.Route(a.Queue, a.Guard)).Methods(http.MethodPost)
 	worker.Handle(a.Tasks, ping.Type, func(ctx context.Context, p ping.Payload) error {
 		a.Log.InfoContext(ctx, "task began")
+		gate.Await(ctx)
 		return ping.Work(ctx, p)
 	})
 	if spec := a.Config.PingSchedule; spec != "" {

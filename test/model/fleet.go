@@ -33,8 +33,7 @@ type fleet struct {
 
 func newFleet(p *play, program string, redis rig.Redis, socket string) *fleet {
 	f := &fleet{play: p, program: program, paused: map[string]bool{}}
-	f.env = []string{p.postgres.Env(), redis.Env(), "SOCKET=" + socket, "SERVICES=worker", "LOG_FORMAT=text",
-		"HEALTH_CHECK_TIMEOUT=10s"}
+	f.env = []string{p.postgres.Env(), redis.Env(), "SOCKET=" + socket, "SERVICES=worker", "LOG_FORMAT=text"}
 	for range fleetSize {
 		f.workers = append(f.workers, f.hireAny())
 	}

@@ -13,7 +13,6 @@ import (
 	"os/exec"
 	"time"
 
-	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/ping"
@@ -21,6 +20,7 @@ import (
 	"github.com/lastcall/lastcall/services/worker"
 	"github.com/lastcall/lastcall/supervisor"
 	"github.com/lastcall/lastcall/supervisor/process"
+	"github.com/lastcall/lastcall/test/gate"
 )
 
 func main() { os.Exit(app.Main(setup)) }
@@ -51,7 +51,7 @@ func setup(a *app.App) error {
 	})
 	worker.Handle(a.Tasks, ping.Type, func(ctx context.Context, p ping.Payload) error {
 		a.Log.InfoContext(ctx, "task began")
-		awaitGate(ctx)
+		gate.Await(ctx)
 		return ping.Work(ctx, p)
 	})
 
@@ -83,15 +83,6 @@ func setup(a *app.App) error {
 		}
 	})})
 	return nil
-}
-
-// awaitGate holds a task until the file that GATE names exists, if it names one.
-func awaitGate(ctx context.Context) {
-	for gate := os.Getenv("GATE"); gate != "" && wait.For(ctx, 10*time.Millisecond); {
-		if _, err := os.Stat(gate); err == nil {
-			return
-		}
-	}
 }
 
 // sidecar is like one with a fixed port: a second one fails, though not at once,

@@ -24,10 +24,12 @@ type Process struct {
 	done   chan struct{}
 }
 
-// Command prepares a program whose environment has PATH and env, and no more.
+// Command prepares a program whose environment has PATH, env, and a HEALTH_CHECK_TIMEOUT
+// that lets it start on a busy machine.
 func Command(env []string, program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1"}, env...)
+	usual := []string{"PATH=" + os.Getenv("PATH"), "GORACE=atexit_sleep_ms=0 halt_on_error=1", "HEALTH_CHECK_TIMEOUT=10s"}
+	cmd.Env = append(usual, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
@@ -101,6 +103,7 @@ func (p *Process) AwaitCount(text string, n int) *Process {
 	file, err := os.Open(p.output)
 	Must(p.t, err)
 	defer file.Close()
+	giveUp := time.Now().Add(2*time.Minute + time.Duration(n)*time.Millisecond)
 	buffer, offset, seen := make([]byte, 256<<10), int64(0), 0
 	arrived := Within(10*time.Minute, func() bool {
 		exited := p.Exited()
@@ -108,7 +111,7 @@ func (p *Process) AwaitCount(text string, n int) *Process {
 			size, _ := file.ReadAt(buffer, offset)
 			lines := buffer[:bytes.LastIndexByte(buffer[:size], '\n')+1]
 			if len(lines) == 0 {
-				return seen >= n || exited || time.Since(p.Began) > 2*time.Minute+time.Duration(n)*time.Millisecond
+				return seen >= n || exited || time.Now().After(giveUp)
 			}
 			seen, offset = seen+bytes.Count(lines, []byte(text)), offset+int64(len(lines))
 		}

@@ -114,6 +114,8 @@ func Port() int {
 }
 
 func free(port int) bool {
+	syscall.ForkLock.RLock() // a child would keep the socket open until its exec
+	defer syscall.ForkLock.RUnlock()
 	socket, err := net.Listen("tcp", Addr(port))
 	return err == nil && socket.Close() == nil
 }
