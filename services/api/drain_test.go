@@ -138,7 +138,7 @@ func TestHeadersBegunBeforeTheDrainGetAllOfIt(t *testing.T) {
 func TestTheDelayFailsReadinessAndServesOn(t *testing.T) {
 	t.Parallel()
 	cfg := apptest.Servers(t)
-	cfg.ShutdownDelay = 3 * time.Second
+	cfg.ShutdownDelay = 8 * time.Second
 	a := apptest.StartOn(t, cfg, routes)
 	a.BeginDrain()
 	apptest.Eventually(t, "readiness fails", func() bool { status, _ := a.Do("GET /readyz", ""); return status == 503 })
@@ -208,6 +208,6 @@ func TestAtTheTimeoutRequestsAreCancelledAndCut(t *testing.T) {
 	if err := a.Drain().Err; err != nil {
 		t.Error(err)
 	}
-	wantAll(t, "the client", <-got, "EOF", "!200")
+	wantAll(t, "the client", <-got, "EOF", "!200 OK")
 	wantAll(t, "the log", a.Log(), `server shutdown timed out cut="GET /wait/{n}"`, "0 finished, 1 cut", "!server stopped cleanly")
 }

@@ -69,7 +69,7 @@ func TestOnlyAnRPCHandlerIsFreeOfTheLimitsOnABody(t *testing.T) {
 	start := func(change func(*api.Server)) string {
 		return "http://" + startBare(t, func(s *api.Server) {
 			s.MaxBodyBytes = 10
-			s.SetStallTimeout(stall / 4)
+			s.SetStallTimeout(stall)
 			change(s)
 		}).addr
 	}

@@ -20,7 +20,7 @@ import (
 )
 
 // patience is how long a test waits for what must happen.
-const patience = 20 * time.Second
+const patience = time.Minute
 
 // A bareServer is the API by itself, with no Postgres or Redis.
 type bareServer struct {

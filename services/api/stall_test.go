@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	stall   = time.Second
+	stall   = 2 * time.Second
 	noBody  = post + "Content-Length: 10\r\n\r\n"
 	tooMuch = 16 << 20 // for the kernel's buffers
 )

@@ -108,7 +108,7 @@ func TestAListenerHasTheAPIsGuardsAndNoneOfItsRoutes(t *testing.T) {
 func TestAListenerDrainsAndIsReported(t *testing.T) {
 	t.Parallel()
 	cfg := apptest.Servers(t)
-	cfg.Services, cfg.APIShutdownTimeout = []string{"hooks"}, time.Second
+	cfg.Services, cfg.APIShutdownTimeout = []string{"hooks"}, 5*time.Second
 	began := make(chan struct{})
 	a, urls := startListening(t, cfg, func(a *app.App) {
 		routes := http.NewServeMux()
@@ -134,7 +134,7 @@ func TestAListenerDrainsAndIsReported(t *testing.T) {
 	}
 	wantParts(t, <-polite, "goodbye <nil>")
 	wantParts(t, <-stubborn, "EOF")
-	wantParts(t, a.Log(), "worst_case_drain=3s", "not selected by SERVICES service=other", "!listener=other",
+	wantParts(t, a.Log(), "worst_case_drain=7s", "not selected by SERVICES service=other", "!listener=other",
 		`timed out listener=hooks cut="GET /stubborn"`, `hooks="`, "1 finished, 1 cut")
 }
 

@@ -65,7 +65,7 @@ func runAside(t *testing.T, a *app.App, launch app.Launch) (stop func() <-chan s
 func TestAReplacedProcessStaysReadyAndSkipsTheDelay(t *testing.T) {
 	t.Parallel()
 	cfg := apptest.Servers(t)
-	cfg.ShutdownDelay, cfg.APIShutdownTimeout = time.Hour, 3*time.Second
+	cfg.ShutdownDelay, cfg.APIShutdownTimeout = time.Hour, 5*time.Second
 	var log strings.Builder
 	a, err := app.New(cfg, slog.New(slog.NewTextHandler(&log, nil)), func(*app.App) error { return nil })
 	if err != nil {

@@ -143,6 +143,8 @@ func TestAHookComesAndGoesWithTheWorkersThatHaveIt(t *testing.T) {
 	awaitHook(t, old, earlier, jobs.Pending)
 	withHook.Drain()
 	old.Drain()
+	live := fmt.Sprintf("lastcall_workers WHERE seen_at > now() - interval '%v seconds'", jobstore.DeadAfter.Seconds())
+	apptest.Eventually(t, "both have left, or fallen silent", func() bool { return count(t, old, live) == 0 })
 
 	rolledBack := apptest.StartOn(t, old.Config, unhooked)
 	if after := await(t, rolledBack, submit(t, rolledBack, "fails"), jobs.Failed); after.FailureHook != "" {
@@ -236,7 +238,7 @@ func TestAHookRetriesOrCancelsTheJobThatHoldsAnOrder(t *testing.T) {
 	if got := outcomes(t, a, first); got != "1 failed, 1 failed" || count(t, a, "hooked") != 2 {
 		t.Error(got, count(t, a, "hooked"))
 	}
-	if behind.StartedAt.Before(*job.FinishedAt) {
+	if behind.FinishedAt.Before(*job.FinishedAt) { // StartedAt is when its claim began, which may be sooner
 		t.Error("the job behind did not wait")
 	}
 }

@@ -191,8 +191,9 @@ func TestAJobThatKillsItsWorkerFiveTimesFails(t *testing.T) {
 	}
 }
 
+// It runs alone, as a drain leaves only 300 ms to hand back the job of a handler that hangs.
 func TestADrainCostsNoAttempt(t *testing.T) {
-	cfg := servers(t)
+	cfg := apptest.Servers(t)
 	cfg.WorkerShutdownTimeout = 200 * time.Millisecond
 	started, never := make(chan struct{}), make(chan struct{})
 	defer close(never)
@@ -291,6 +292,7 @@ func TestCallersThatWaitForALockHoldNobodyElseUp(t *testing.T) {
 	if _, err := a.Jobs.SubmitTx(t.Context(), tx, "t", "", jobs.IdempotencyKey("k")); err != nil {
 		t.Fatal(err)
 	}
+	id := submit(t, a, "", jobs.RunAt(time.Now().Add(time.Hour)))
 	var callers sync.WaitGroup
 	var answered atomic.Int32
 	for range 20 {
@@ -302,11 +304,14 @@ func TestCallersThatWaitForALockHoldNobodyElseUp(t *testing.T) {
 		})
 	}
 	time.Sleep(100 * time.Millisecond) // they wait, for 3 s
-	id := submit(t, a, "", jobs.IdempotencyKey("another"), jobs.RunAt(time.Now().Add(time.Hour)))
-	_, getErr := a.Jobs.Get(t.Context(), id)
-	_, listErr := a.Jobs.List(t.Context(), jobs.Filter{})
-	_, cancelErr := a.Jobs.Cancel(t.Context(), id)
-	if err := errors.Join(getErr, listErr, cancelErr); err != nil || answered.Load() > 0 {
+	var others sync.WaitGroup
+	var submitErr, getErr, listErr, cancelErr error
+	others.Go(func() { _, submitErr = a.Jobs.Submit(t.Context(), "t", "", jobs.IdempotencyKey("another")) })
+	others.Go(func() { _, getErr = a.Jobs.Get(t.Context(), id) })
+	others.Go(func() { _, listErr = a.Jobs.List(t.Context(), jobs.Filter{}) })
+	others.Go(func() { _, cancelErr = a.Jobs.Cancel(t.Context(), id) })
+	others.Wait()
+	if err := errors.Join(submitErr, getErr, listErr, cancelErr); err != nil || answered.Load() > 0 {
 		t.Errorf("%d had given up before the others were served: %v", answered.Load(), err)
 	}
 	callers.Wait()

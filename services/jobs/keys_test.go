@@ -128,9 +128,14 @@ func TestNoSpanSeesMoreStartsThanItsRate(t *testing.T) {
 	}
 	c.await(t, 6*n)
 	a.WaitIdle()
+
+	// A job starts between its claim and its handler's first line, however far apart those are.
+	var claimed []time.Time
+	if err := a.DB.Select(&claimed, "SELECT started_at FROM lastcall_jobs ORDER BY started_at"); err != nil {
+		t.Fatal(err)
+	}
 	for i := n; i < len(c.times); i++ {
-		// A handler notes its start a moment after the worker has.
-		if span := c.times[i].Sub(c.times[i-n]); span < per*2/3 {
+		if span := c.times[i].Sub(claimed[i-n]); span < per {
 			t.Errorf("%d starts in %v", n+1, span)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/app"
 	"github.com/lastcall/lastcall/services/apptest"
 	"github.com/lastcall/lastcall/services/jobs"
@@ -100,11 +101,11 @@ func TestAJobWaitsBehindNoOtherQueueOrUnknownType(t *testing.T) {
 		}
 		return nil
 	}))
-	addDue(a, 20_000, "unknown", "low")
 	addDue(a, 20_000, "t", "critical")
 	<-started
 	submit(t, a, "the light one", jobs.Queue("low"))
-	time.Sleep(time.Second) // it is heard of while the slot is taken
+	addDue(a, 20_000, "unknown", "low")  // they are ahead of it, by their times
+	awaitLine(t, a, "unknown task type") // so a survey has seen the light one too, while the slot is taken
 	finish <- struct{}{}
 	if next := <-started; next != "the light one" {
 		t.Errorf("%q came first", next)
@@ -148,11 +149,15 @@ func TestLongWorkOfOneKindLeavesSlotsToTheOther(t *testing.T) {
 			add(longJobs, 100)
 			apptest.Eventually(t, "long work has every slot", func() bool { return long.Load() == 10 })
 			add(!longJobs, 200)
-			time.Sleep(time.Second) // it is heard of
-			for range 3 {
+
+			// Long work goes on ending, as one slow round trip costs the short work its slots.
+			for ended := 0; short.Load() < 200; ended++ {
+				if ended == 80 {
+					t.Fatal("the long work has nearly run out, and the short work has had only", short.Load())
+				}
 				step <- struct{}{}
+				time.Sleep(500 * time.Millisecond)
 			}
-			apptest.Eventually(t, "the short work is done", func() bool { return short.Load() == 200 })
 			if most.Load() > 10 {
 				t.Error("handlers at once:", most.Load())
 			}
@@ -177,20 +182,24 @@ func TestAJobThatCommitsBehindTheCursorRuns(t *testing.T) {
 }
 
 func TestAPauseHoldsJobsAtOnce(t *testing.T) {
+	cfg := servers(t)
+	cfg.WorkerQueues = config.Queues{"a": 1, "b": 1, "c": 1, "low": 1}
 	var l ledger
-	a := apptest.StartOn(t, servers(t), l.setup)
+	a := apptest.StartOn(t, cfg, l.setup)
 	inspector := a.Queue.Inspector()
-	for round := range 3 {
-		if err := inspector.PauseQueue("default"); err != nil {
+
+	// Each queue is paused once. In one that has just had a job, a claim from before the pause may be under way.
+	for round, queue := range []string{"a", "b", "c"} {
+		if err := inspector.PauseQueue(queue); err != nil {
 			t.Fatal(err)
 		}
-		held := submit(t, a, "", jobs.MaxAttempts(1))
+		held := submit(t, a, "", jobs.MaxAttempts(1), jobs.Queue(queue))
 		await(t, a, submit(t, a, "", jobs.Queue("low")), jobs.Completed)
 		a.WaitIdle()
 		if job := await(t, a, held, jobs.Pending); len(l.all()) != 2*round+1 || job.Attempts != 0 || job.StartedAt != nil {
 			t.Fatalf("%+v after %v", job, l.all())
 		}
-		if err := inspector.UnpauseQueue("default"); err != nil {
+		if err := inspector.UnpauseQueue(queue); err != nil {
 			t.Fatal(err)
 		}
 		await(t, a, held, jobs.Completed)

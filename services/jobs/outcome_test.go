@@ -32,12 +32,11 @@ func outcomeLines(a *apptest.App, id string) string {
 }
 
 func TestTheLogLineIsTheStoredOutcome(t *testing.T) {
-	cancelled := make(chan struct{})
+	cancelled, leftBehind := make(chan struct{}), make(chan struct{})
 	a := apptest.StartOn(t, servers(t), handling(func(ctx context.Context, a *app.App, payload string) error {
 		switch payload {
 		case "outstays":
-			<-cancelled
-			time.Sleep(7 * time.Second)
+			<-leftBehind
 			return nil
 		case "cancelled":
 			<-cancelled
@@ -56,6 +55,7 @@ func TestTheLogLineIsTheStoredOutcome(t *testing.T) {
 	close(cancelled)
 	await(t, a, fails, jobs.Failed)
 	await(t, a, outstays, jobs.Failed)
+	close(leftBehind)
 	apptest.Eventually(t, "no handler is left", func() bool { return strings.Contains(metrics(t, a), "lastcall_stuck_handlers 0") })
 	a.WaitIdle()
 	for id, want := range map[string]string{

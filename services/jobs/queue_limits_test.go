@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hibiken/asynq"
 
@@ -12,16 +13,16 @@ import (
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
-// fillQueue gives the queue "critical" so many tasks, plain jobs and keyed jobs each.
-func fillQueue(t *testing.T, a *apptest.App, each int, prefix string) {
+// fillQueue gives the queue "critical" so many tasks, plain jobs and keyed jobs each, which all hold.
+func fillQueue(t *testing.T, a *apptest.App, each int) {
 	t.Helper()
 	queue := jobs.Queue("critical")
-	drafts := []jobs.Draft{draft(prefix+"plain", queue), draft(prefix+"keyed", queue, jobs.Tenant("a"))}
+	drafts := []jobs.Draft{draft("hold plain", queue), draft("hold keyed", queue, jobs.Tenant("a"))}
 	if _, err := a.Jobs.SubmitMany(t.Context(), slices.Repeat(drafts, each)); err != nil {
 		t.Fatal(err)
 	}
 	for range each {
-		task := asynq.NewTask("t", []byte(`"`+prefix+`task"`))
+		task := asynq.NewTask("t", []byte(`"hold task"`))
 		if _, err := a.Queue.EnqueueContext(t.Context(), task, asynq.Queue("critical")); err != nil {
 			t.Fatal(err)
 		}
@@ -33,7 +34,7 @@ func TestAQueuesLimitCountsTasksAndJobsTogether(t *testing.T) {
 	cfg.WorkerConcurrency = 4
 	cfg.WorkerQueueLimits = config.QueueLimits{"critical": 3}
 	a := apptest.StartOn(t, cfg, c.setup())
-	fillQueue(t, a, 20, "hold ")
+	fillQueue(t, a, 20)
 	c.await(t, 3)
 	for range 5 {
 		await(t, a, submit(t, a, "other", jobs.Queue("low")), jobs.Completed)
@@ -59,19 +60,25 @@ func TestTasksAndJobsTakeTurnsUnderALimitOfOne(t *testing.T) {
 	a := apptest.StartOn(t, cfg, c.setup())
 	submit(t, a, "hold", jobs.Queue("critical"))
 	c.await(t, 1)
-	fillQueue(t, a, each, "")
+	fillQueue(t, a, each)
 	await(t, a, submit(t, a, "plain, to see that the worker has heard"), jobs.Completed)
 	await(t, a, submit(t, a, "keyed, for the same", jobs.Tenant("b")), jobs.Completed)
 	c.mu.Lock()
 	c.most = 0
 	c.mu.Unlock()
-	close(c.letGo)
-	started := c.await(t, 3+3*each)
-	for _, kind := range []string{"task", "plain", "keyed"} {
-		if !slices.Contains(started[:each], kind) {
-			t.Error("starved:", kind)
-		}
+
+	// Each runs for a while, so that a source whose server is slow for a moment misses only a few turns.
+	starved := map[string]bool{"hold task": true, "hold plain": true, "hold keyed": true}
+	for n := 4; n <= each && len(starved) > 0; n++ {
+		time.Sleep(100 * time.Millisecond)
+		c.letGo <- struct{}{}
+		delete(starved, c.await(t, n)[n-1])
 	}
+	if len(starved) > 0 {
+		t.Error("starved:", starved)
+	}
+	close(c.letGo)
+	c.await(t, 3+3*each)
 	a.WaitIdle()
 	if c.most != 1 {
 		t.Error("at once:", c.most)

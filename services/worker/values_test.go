@@ -38,9 +38,7 @@ func TestNoWayOfEndingAHandlerStrandsItsWork(t *testing.T) {
 	for name := range endings {
 		enqueue(t, a, name, "t", name, asynq.MaxRetry(0))
 		await(t, a, name, asynq.TaskStateArchived)
-		if !strings.Contains(a.Log(), name) {
-			t.Errorf("the log does not say %q", name)
-		}
+		apptest.Eventually(t, "the log says "+name, func() bool { return strings.Contains(a.Log(), name) })
 
 		job, err := a.Jobs.Submit(t.Context(), "t", name, jobs.MaxAttempts(1))
 		a.WaitIdle()

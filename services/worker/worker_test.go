@@ -107,8 +107,10 @@ func TestAnUnknownTypeWaitsForANewerBuildButNotForever(t *testing.T) {
 	}
 }
 
+// It runs alone, as a drain leaves only 300 ms to hand back the task of a handler that hangs.
 func TestAtTheTimeoutTasksGoBackWithNoAttemptSpent(t *testing.T) {
-	cfg := servers(t)
+	cfg := apptest.Servers(t)
+	cfg.Services = []string{"worker"}
 	cfg.WorkerShutdownTimeout = 200 * time.Millisecond
 	var started sync.WaitGroup
 	started.Add(4)

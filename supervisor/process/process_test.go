@@ -5,6 +5,7 @@ package process_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -25,7 +26,7 @@ const family = `trap "" TERM; sleep 60 & echo $$ $! > "$0.new"; mv "$0.new" "$0"
 
 func TestMain(m *testing.M) {
 	if file := os.Getenv("RUN_FAMILY"); file != "" {
-		supervisor.Runner{}.Run(context.Background(), supervisor.Child{Name: "sh", Service: shell(family, file)})
+		_ = shell(family, file).Run(context.Background(), func() { fmt.Println("ready") }) // it is killed
 		return
 	}
 	goleak.VerifyTestMain(m)
@@ -108,10 +109,13 @@ func TestNoOrphanWhenTheRunnerIsKilled(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "pids")
 	runner := exec.Command(os.Args[0])
 	runner.Env = append(os.Environ(), "RUN_FAMILY="+file)
-	if err := runner.Start(); err != nil {
+	output, err := runner.StdoutPipe()
+	if err = errors.Join(err, runner.Start()); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "the child is up", func() bool { _, err := os.Stat(file); return err == nil })
+	if _, err := fmt.Fscanln(output, new(string)); err != nil { // the file may come before the child is guarded
+		t.Fatal("the child did not get ready:", err)
+	}
 	_ = runner.Process.Kill()
 	_ = runner.Wait()
 	awaitGone(t, file)

@@ -24,6 +24,7 @@ func TestADistantClientsHandshakeIsAwaited(t *testing.T) {
 	})
 	for _, addr := range []string{nearIP + ":8001", ":8002"} { // an IPv4 socket, and one for both families
 		server := start(t, listen(t, addr))
+		server.handshakeTime = patience
 		var draining sync.WaitGroup
 		draining.Go(func() {
 			<-goAhead // the reply is 200 ms away

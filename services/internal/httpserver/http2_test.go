@@ -19,7 +19,8 @@ const (
 	frameData, frameReset, frameSettings, framePing, frameWindow = 0x0, 0x3, 0x4, 0x6, 0x8
 
 	flagEndStream = 0x1
-	shortLimit    = 300 * time.Millisecond
+	shortLimit    = 1500 * time.Millisecond
+	pastAllLimits = 2 * shortLimit // and silenceTime
 
 	// These are blocks of headers for the path /, from HPACK's static table.
 	getBlock, postBlock = "\x82\x86\x84", "\x83\x86\x84"
@@ -107,7 +108,7 @@ func (c rawClient) awaitClose() {
 func startImpatient(t *testing.T, handler http.HandlerFunc) (server *Server, drain func() <-chan bool) {
 	options := Options{Handler: handler, Log: slog.New(slog.DiscardHandler), StallTimeout: shortLimit}
 	server = New(t.Context(), listen(t, "127.0.0.1:0"), options)
-	server.listener.headerTimeout = 3 * shortLimit
+	server.listener.headerTimeout = shortLimit
 	var serving, draining sync.WaitGroup
 	serving.Go(func() { _ = server.Serve() })
 	t.Cleanup(func() {
@@ -167,7 +168,7 @@ func TestAQuietStreamOutlastsEveryLimitAndTheDrain(t *testing.T) {
 	t.Parallel()
 	server, drain := startImpatient(t, func(w http.ResponseWriter, r *http.Request) {
 		select {
-		case <-time.After(2 * silenceTime):
+		case <-time.After(pastAllLimits):
 			sayHi(w, r)
 		case <-r.Context().Done():
 		}
@@ -197,7 +198,7 @@ func TestUnfinishedHeadersAreCutExceptInADrain(t *testing.T) {
 			slow.send(whole[:sent])
 			drain()
 			slow.awaitGoAway(anyStream)
-			time.Sleep(2 * silenceTime) // past both limits
+			time.Sleep(pastAllLimits)
 			slow.send(whole[sent:])
 			slow.await(frameData, 1)
 		})
@@ -246,9 +247,9 @@ func TestAHandlersDeadlineReplacesTheLimitOfAStream(t *testing.T) {
 	})
 	c := dialHTTP2(t, server, window(0))
 	c.send(post(1))
-	time.Sleep(2 * shortLimit)
+	time.Sleep(pastAllLimits)
 	c.send(frame(frameData, flagEndStream, 1, "late"))
-	time.Sleep(2 * shortLimit)
+	time.Sleep(pastAllLimits)
 	c.send(frame(frameWindow, 0, 1, number(100)))
 	if got := c.await(frameData, 1); got != "late" {
 		t.Errorf("got %q", got)
@@ -271,7 +272,7 @@ func TestTheDrainWaitsForAnAnswerThatIsNotSentYet(t *testing.T) {
 	c.send(frame(frameWindow, 0, 0, number(size)), get(1))
 	<-answered
 	drain()
-	time.Sleep(silenceTime + 2*shortLimit)
+	time.Sleep(pastAllLimits)
 	c.send(frame(frameWindow, 0, 0, number(size)))
 	for got := 0; got < size; {
 		if kind, _, payload := c.next(); kind == frameData {

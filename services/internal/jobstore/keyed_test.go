@@ -20,7 +20,7 @@ func submitKeyed(t *testing.T, s *Store, n int, terms func(i int, sub *Submissio
 		}
 		subs = append(subs, sub)
 	}
-	if err := s.flush(subs); err != nil {
+	if err := s.insertAll(t.Context(), subs); err != nil { // flush has a time limit that suits fewer
 		t.Fatal(err)
 	}
 }

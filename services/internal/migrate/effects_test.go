@@ -97,6 +97,12 @@ func TestAnInterruptedIndexIsBuiltAgain(t *testing.T) {
 	await(t, pool.DB, "query LIKE '%one_each ON%' AND wait_event = 'virtualxid'")
 	stop()
 	expectError(t, <-done, "canceled")
+	apptest.Eventually(t, "the request to cancel has arrived", func() bool { // Up waits only a moment for that
+		var waiting bool
+		err := pool.DB.Get(&waiting, `SELECT EXISTS (
+			SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'virtualxid')`)
+		return err == nil && !waiting
+	})
 	release()
 	expect(t, pool.DB, invalidIndexes, "one_each")
 
