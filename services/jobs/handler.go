@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -106,11 +107,17 @@ func Yield(ctx context.Context, state any) error {
 	return claim.LeaveFrom(ctx, executor.ErrYield)
 }
 
-// SetResult has result stored with the job when the handler returns.
+var errResultInStep = errors.New("SetResult was called in a step, which a later run would skip; " +
+	"return the value from the step, and call SetResult after it")
+
+// SetResult has result stored with the job when the handler returns. It cannot be called in a step.
 func SetResult(ctx context.Context, result any) error {
 	claim, err := jobstore.ClaimOf(ctx)
 	if err != nil {
 		return err
+	}
+	if jobstore.IsInStep(ctx) {
+		return GiveUp(errResultInStep)
 	}
 	return claim.KeepResult(result)
 }

@@ -15,6 +15,6 @@ type Progress = jobstore.JobProgress
 // returns. In a plain task it does nothing.
 func SetProgress(ctx context.Context, done, total int64) {
 	if claim, err := jobstore.ClaimOf(ctx); err == nil {
-		claim.SetProgress(Progress{Done: done, Total: total})
+		claim.SetProgress(Progress{Done: max(done, 0), Total: max(total, 0)})
 	}
 }

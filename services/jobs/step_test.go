@@ -306,3 +306,20 @@ func TestProgressShowsWhileAJobRunsAndAtItsEnd(t *testing.T) {
 		t.Error(answer)
 	}
 }
+
+func TestMistakesThatARetryWouldRepeatFailAStepsJobAtOnce(t *testing.T) {
+	cases := map[string]func(context.Context, *sqlx.Tx) (int, error){
+		"must not commit tx":             func(_ context.Context, tx *sqlx.Tx) (int, error) { return 0, tx.Commit() },
+		"SetResult was called in a step": func(ctx context.Context, _ *sqlx.Tx) (int, error) { return 0, jobs.SetResult(ctx, 1) },
+	}
+	a := apptest.StartOn(t, servers(t), handling(func(ctx context.Context, _ *app.App, want string) error {
+		_, err := jobs.StepTx(ctx, "x", cases[want])
+		return err
+	}))
+	for want := range cases {
+		job := await(t, a, submit(t, a, want), jobs.Failed)
+		if job.Attempts != 1 || !strings.Contains(job.LastError, want) {
+			t.Errorf("want %q at once; after %d attempts: %s", want, job.Attempts, job.LastError)
+		}
+	}
+}

@@ -109,6 +109,7 @@ func TestPutRefusesMistakes(t *testing.T) {
 		"needs a Name":       func(e *scheduler.Entry) { e.Name = "" },
 		"plain text":         func(e *scheduler.Entry) { e.Name = "\x00" },
 		"unknown time zone":  func(e *scheduler.Entry) { e.Zone = "Mars/Olympus" },
+		"may differ":         func(e *scheduler.Entry) { e.Zone = "Local" },
 		"cannot store":       func(e *scheduler.Entry) { e.Spec, e.Zone = "TZ=UTC @daily", "\xff" },
 		"not a cron spec":    func(e *scheduler.Entry) { e.Spec = "often" },
 		"unknown task type":  func(e *scheduler.Entry) { e.Type = "other" },

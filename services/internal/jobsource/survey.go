@@ -21,7 +21,8 @@ const (
 	maxRest    = 5 * time.Second
 
 	// startupGrace is how long after a start or an outage no silent worker is taken
-	// for dead: the others may not have reached Postgres either.
+	// for dead: the others may not have reached Postgres either. Workers that live
+	// for less than that add up their times.
 	startupGrace = 5 * time.Second
 )
 
@@ -108,10 +109,7 @@ func (s *Source) surveyLoop(ctx context.Context) {
 		if err != nil || s.outage.Within(surveyEvery) {
 			healthySince = time.Now()
 		}
-		orphans := survey.Orphans
-		if time.Since(healthySince) > startupGrace {
-			orphans = slices.Concat(orphans, survey.Lapsed)
-		}
+		orphans := slices.Concat(survey.Orphans, s.pastGrace(survey.Lapsed, healthySince))
 		if len(orphans) > 0 {
 			s.recover(ctx, orphans)
 		}
@@ -142,6 +140,20 @@ func (s *Source) survey() (jobstore.Survey, error) {
 	}
 	s.wakeTraders()
 	return survey, nil
+}
+
+// pastGrace returns those of the lapsed claims whose workers have had time to reach Postgres.
+func (s *Source) pastGrace(lapsed []jobstore.Ref, healthySince time.Time) []jobstore.Ref {
+	if len(lapsed) == 0 || time.Since(healthySince) > startupGrace {
+		return lapsed
+	}
+	ctx, cancel := s.callContext(surveyTimeout)
+	defer cancel()
+	dead, err := s.worker.Doubt(ctx, lapsed, startupGrace)
+	if !s.succeeded(err) {
+		return nil
+	}
+	return dead
 }
 
 func (s *Source) recover(ctx context.Context, orphans []jobstore.Ref) {

@@ -48,7 +48,7 @@ func (s *Store) WithClaim(ctx context.Context, c *Claim) context.Context {
 }
 
 // ErrNotJob is the error of [ClaimOf] in a plain task.
-var ErrNotJob = errors.New("a plain task has no row in Postgres; submit it as a job")
+var ErrNotJob = errors.New("the context is not a job's: pass on the handler's context, and submit a plain task as a job")
 
 // ClaimOf returns the job that a handler is running.
 func ClaimOf(ctx context.Context) (*Claim, error) {

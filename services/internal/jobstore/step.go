@@ -67,6 +67,9 @@ func scopeOf(ctx context.Context) *scope {
 	return s
 }
 
+// IsInStep reports whether ctx is that of a step's function.
+func IsInStep(ctx context.Context) bool { return scopeOf(ctx) != nil }
+
 // LeaveFrom is [Claim.Leave], and also keeps the steps that ctx is within from being
 // stored: their functions were cut short. Steps that run beside them are still stored.
 func (c *Claim) LeaveFrom(ctx context.Context, reason error) error {

@@ -120,7 +120,11 @@ func rideOutOutage(ctx context.Context, call func() error) error {
 
 func (c *Claim) storeStepIn(ctx context.Context, tx *sqlx.Tx, name string, result json.RawMessage) error {
 	var stored bool
-	if err := tx.GetContext(ctx, &stored, storeStepSQL, c.ID, c.Number, name, string(result)); err != nil {
+	err := tx.GetContext(ctx, &stored, storeStepSQL, c.ID, c.Number, name, string(result))
+	if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil { // each retry would repeat what it has committed
+		return executor.GiveUp(fmt.Errorf("step %q: its function must not commit tx or roll it back", name))
+	}
+	if err != nil {
 		return storingError(name, err)
 	}
 	if !stored {

@@ -26,6 +26,7 @@ var (
 	diedSQL        = statement("died")
 	leaveSQL       = statement("leave")
 	surveySQL      = statement("survey")
+	doubtSQL       = statement("doubt")
 	recoverSQL     = statement("recover")
 	releaseDeadSQL = statement("release_dead")
 )
@@ -133,6 +134,14 @@ func (w *Worker) Survey(ctx context.Context) (Survey, error) {
 		}
 	}
 	return survey, err
+}
+
+// Doubt notes that the workers of some lapsed claims are silent still. It returns the claims of those
+// that have stayed so while any workers watched for so long in all.
+func (w *Worker) Doubt(ctx context.Context, lapsed []Ref, watched time.Duration) (dead []Ref, err error) {
+	ids, numbers := refColumns(lapsed)
+	err = w.db.SelectContext(ctx, &dead, doubtSQL, ids, numbers, watched.Seconds())
+	return dead, err
 }
 
 // ErrCrashed is why a job fails that has been an orphan too often.

@@ -2,8 +2,10 @@ package strictjson
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -13,6 +15,9 @@ import (
 // a field, and is an error: the value would be dropped without a word.
 func DecodeStored[T any](text []byte) (T, error) {
 	var exact, value, zero T
+	if string(text) == "null" && !hasNull(reflect.TypeFor[T]()) {
+		return zero, errors.New("it cannot be a JSON null")
+	}
 	if Decode(text, &exact, true) == nil {
 		return exact, nil
 	}
@@ -34,6 +39,12 @@ func DecodeStored[T any](text []byte) (T, error) {
 		return zero, err
 	}
 	return value, nil
+}
+
+// hasNull reports whether a value of a type may be encoded as null.
+func hasNull(t reflect.Type) bool {
+	nilable := []reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Map, reflect.Interface}
+	return slices.Contains(nilable, t.Kind()) || reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]())
 }
 
 // findRename compares what was stored with what its type has kept of it.

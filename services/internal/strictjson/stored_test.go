@@ -20,3 +20,12 @@ func TestAStoredValueMayGainOrLoseFieldsButNotBoth(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestAStoredNullFitsOnlyATypeThatHasOne(t *testing.T) {
+	if _, err := DecodeStored[int]([]byte("null")); err == nil {
+		t.Error("it was taken for 0")
+	}
+	if _, err := DecodeStored[[]int]([]byte("null")); err != nil {
+		t.Error(err)
+	}
+}

@@ -52,8 +52,11 @@ func (t *Ticker) Put(ctx context.Context, tx *sqlx.Tx, e Entry) error {
 		return refusal{e.explain(errDeclared), jobstore.ErrConflict}
 	}
 	next, job, err := t.check(e)
+	_, zone := splitZone(e.Spec, e.Zone)
 	switch {
 	case err != nil:
+	case zone == "Local":
+		err = errors.New(`the zone "Local" may differ between workers; name one, such as Europe/Paris`)
 	case !jobstore.Storable(e.Spec + e.Zone): // a zone in the spec leaves the other unread
 		err = errors.New("its spec or zone " + jobstore.Unstorable)
 	case len(job.Payload) > maxPayload:
