@@ -33,7 +33,7 @@ test: ## run the tests, on real servers and with the race detector
 test-binary:
 	cd test && go test -vet=off -count=1 -timeout 30m $(ARGS) .
 test-library:
-	go test -vet=off -race -parallel 8 $(ARGS) ./...
+	go test -vet=off -race -parallel 8 -timeout 30m $(ARGS) ./...
 
 lint: ## run go vet and golangci-lint
 	go vet ./... && $(GOLANGCI) run

@@ -21,6 +21,8 @@ type pauses struct {
 	mu      sync.Mutex
 	paused  map[string]bool // never changed in place
 	reading int
+	begun   int // reads so far
+	latest  int // the number of the read that paused is from
 	away    bool
 }
 
@@ -38,10 +40,12 @@ func (p *pauses) refresh() <-chan struct{} {
 		return nil
 	}
 	p.reading++
+	p.begun++
+	number := p.begun
 	read := make(chan struct{})
 	go func() {
 		defer close(read)
-		p.read()
+		p.read(number)
 	}()
 	if p.away {
 		return nil
@@ -49,16 +53,21 @@ func (p *pauses) refresh() <-chan struct{} {
 	return read
 }
 
-func (p *pauses) read() {
+func (p *pauses) read(number int) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	paused, err := p.client.Paused(ctx, p.queues)
+	p.note(number, paused, err)
+}
+
+func (p *pauses) note(number int, paused map[string]bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.reading--
 	p.away = err != nil
-	if err == nil {
+	if err == nil && number > p.latest { // reads may overtake each other
 		p.paused = paused
+		p.latest = number
 	}
 }
 
