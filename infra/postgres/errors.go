@@ -68,6 +68,11 @@ func IsOutage(err error) bool {
 // IsLocked reports whether a statement gave up on a lock, by NOWAIT or lock_timeout.
 func IsLocked(err error) bool { return code(err) == lockNotAvailable }
 
+// IsUndefined reports whether a statement names a table, column, function or type that the database lacks.
+func IsUndefined(err error) bool {
+	return slices.Contains([]string{"42P01", "42703", "42883", "42704"}, code(err))
+}
+
 // IsRefusal reports whether the server refused a statement for the data in it.
 func IsRefusal(err error) bool { return inClass(err, "22", "23", "54") }
 

@@ -84,6 +84,7 @@ type App struct {
 	instance string            // names this run in all that it claims
 	handlers executor.Handlers // Tasks, from within
 	backlog  *backlog.Reader
+	actions  *backlog.Actions
 	postgres *postgres.Pool
 	redis    *redis.Pool
 	migrator *migrate.Migrator
@@ -153,6 +154,7 @@ func (a *App) open() error {
 	a.ticker = ticker.New(store, a.Log)
 	a.Schedules = (*scheduler.Client)(a.ticker)
 	a.backlog = &backlog.Reader{Queue: a.Queue, Jobs: store}
+	a.actions = backlog.NewActions(a.Queue, store, a.Log)
 	return nil
 }
 

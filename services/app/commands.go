@@ -8,9 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -132,14 +130,8 @@ func (s *state) read(ctx context.Context, a *App) (err error) {
 }
 
 func (s *state) print(out io.Writer) error {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	row := func(cells ...any) {
-		for i, cell := range cells {
-			text := strconv.Quote(fmt.Sprint(cell)) // a queue's name could hold anything
-			fmt.Fprint(table, strings.Repeat("\t", min(i, 1)), strings.ReplaceAll(text[1:len(text)-1], `\"`, `"`))
-		}
-		fmt.Fprintln(table)
-	}
+	table := newTable(out)
+	row := table.row
 	since := func(t time.Time) time.Duration { return max(time.Since(t), 0).Round(time.Second) }
 
 	row("INSTANCE", "VERSION", "SERVICES", "UP")

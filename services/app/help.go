@@ -25,11 +25,25 @@ Commands:
   status [--json]          show instances, queues and the last shutdowns
   enqueue [--queue Q] TYPE [JSON]
                            enqueue a task, and print its ID
+  jobs list [FILTER] [--limit N] [--after NEXT] [--json]
+                           list jobs, 50 unless told
+  jobs failures [FILTER] [--json]
+                           group the failed jobs by type and error
+  jobs show ID [--json]    show all that is known of a job
+  jobs retry|cancel ID... [--status S] [--json]
+                           act on these jobs, if they are still in that state
+  jobs retry|cancel FILTER [--yes] [--json]
+                           act on all that match, after asking
   health                   exit 0 if this machine's process is ready, and its servers and checks are up
   exec -- COMMAND [ARG...] run a command with the private servers in its environment
   config                   print the settings in force, with secrets masked
   version                  print the version
   help                     print this
+
+A FILTER is any of --status, --type, --queue, --tenant, --key, --error, --kind,
+--parent and --blocks order. A status is waiting, scheduled, retrying, pending (those
+three), running, failed, completed or cancelled. Unless told, retry takes the failed
+and cancel the pending.
 `
 
 func isHelp(arg string) bool { return arg == "-h" || arg == "--help" || arg == "-help" }

@@ -167,7 +167,7 @@ func (p parts) api() children {
 	builtin.HandleFunc("/worker/status", p.probes.WorkerStatus).Methods(http.MethodGet)
 	// Prometheus's client puts expvar on http.DefaultServeMux, which a program may mount.
 	builtin.HandleFunc("/debug/vars", func(w http.ResponseWriter, _ *http.Request) { api.Error(w, http.StatusNotFound, "not found") })
-	jobhttp.Routes(builtin, p.Jobs, p.Guard, cfg.WorkerQueues)
+	jobhttp.Routes(builtin, p.Jobs, p.actions, p.Guard, cfg.WorkerQueues)
 	server := &api.Server{
 		Listen: p.socket("api", cfg.Addr()), Router: p.Router, Builtin: builtin, Middleware: p.middleware,
 		CORSOrigins: cfg.CORSOrigins, Log: p.Log,

@@ -107,6 +107,7 @@ func builtins() []builtin {
 		{name: "reload", run: (*command).reload},
 		{name: "status", run: (*command).status, log: os.Stderr, takesArgs: true},
 		{name: "enqueue", run: (*command).enqueue, log: os.Stderr, takesArgs: true},
+		{name: "jobs", run: (*command).jobs, log: os.Stderr, takesArgs: true},
 		{name: "health", run: (*command).health, log: os.Stderr},
 		{name: "exec", run: (*command).exec, log: os.Stderr, takesArgs: true},
 		{name: "config", run: (*command).config, log: os.Stderr},

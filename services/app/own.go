@@ -47,7 +47,7 @@ func (a *App) findCommand(name string) (ownCommand, bool) {
 
 func (a *App) checkCommands() error {
 	var mistakes []error
-	taken := []string{"jobs"} // kept for lastcall
+	var taken []string
 	for _, b := range builtins() {
 		taken = append(taken, b.name)
 	}

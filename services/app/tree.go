@@ -83,7 +83,7 @@ func (a *App) migrations() children {
 }
 
 func (p parts) upkeep() *backlog.Upkeep {
-	upkeep := &backlog.Upkeep{Reader: p.backlog, Log: p.Log}
+	upkeep := &backlog.Upkeep{Reader: p.backlog, Actions: p.actions, Log: p.Log}
 	if p.Config.Runs("worker") {
 		upkeep.Retention = p.Config.JobRetention
 	}

@@ -75,6 +75,7 @@ func wideRows() []row {
 		{"jobs: a backlog of 500,000", []string{"jobs/s"}, fleets, jobBacklog(500_000)},
 		{"jobs: fifty of 16 MB", []string{"peak MB", "limit MB"}, []contender{ours}, largeJobs},
 		{"jobs: ten million rows", []string{"status ms", "slowest page ms"}, []contender{ours}, counting},
+		{"operators: ten million rows", operatorMeasures(), []contender{ours}, operating},
 		{"keys: 100,000 keys beside DBOS", []string{"backlog/s"}, []contender{ours, partitioned}, limited(100_000)},
 		{"keys: 200,000 jobs on 100 keys", []string{"jobs/s"}, fleets, limitedInAFleet(100)},
 		{"keys: 200,000 jobs on 100,000 keys", []string{"jobs/s"}, fleets, limitedInAFleet(100_000)},

@@ -18,9 +18,10 @@ const (
 	unservedAfter = 5 * time.Second
 )
 
-// Upkeep is the service that warns of unserved queues, and deletes old jobs.
+// Upkeep is the service that warns of unserved queues, carries out operators' actions, and deletes old jobs.
 type Upkeep struct {
 	Reader    *Reader
+	Actions   *Actions
 	Retention time.Duration // zero leaves the deleting to other processes
 	Log       *slog.Logger
 }
@@ -29,6 +30,7 @@ type Upkeep struct {
 func (u *Upkeep) Run(ctx context.Context, ready func()) error {
 	var loops sync.WaitGroup
 	loops.Go(func() { u.warn(ctx) })
+	loops.Go(func() { u.Actions.run(ctx) })
 	if u.Retention > 0 {
 		loops.Go(func() { u.prune(ctx) })
 	}

@@ -3,7 +3,6 @@ package jobhttp
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -17,22 +16,36 @@ import (
 
 	"github.com/lastcall/lastcall/infra/config"
 	"github.com/lastcall/lastcall/services/api"
+	"github.com/lastcall/lastcall/services/internal/backlog"
 	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/jobs"
 )
 
 // Routes adds /jobs to router, behind guard. It takes jobs for the given
 // queues, for "default", and for the queues of defined types.
-func Routes(router *mux.Router, c *jobs.Client, guard api.Guard, queues config.Queues) {
+func Routes(router *mux.Router, c *jobs.Client, actions *backlog.Actions, guard api.Guard, queues config.Queues) {
 	route := func(method, path string, handle http.HandlerFunc) {
 		router.Handle(path, guard.Protect(handle)).Methods(method)
 	}
 	route(http.MethodPost, "/jobs", func(w http.ResponseWriter, r *http.Request) { serveSubmit(w, r, c, queues) })
 	route(http.MethodGet, "/jobs", func(w http.ResponseWriter, r *http.Request) { serveList(w, r, c) })
+
+	// These come before the routes that would take their names for an ID.
+	store := (*jobstore.Store)(c)
+	route(http.MethodGet, "/jobs/search", serveSearch(store))
+	route(http.MethodGet, "/jobs/counts", serveCounts(store))
+	route(http.MethodGet, "/jobs/failures", serveFailures(store))
+	route(http.MethodPost, "/jobs/actions", serveSelect(actions))
+	route(http.MethodGet, "/jobs/actions/{id}", serveByID(actions.Get))
+	route(http.MethodPost, "/jobs/actions/{id}/confirm", serveByID(actions.Confirm))
+	route(http.MethodPost, "/jobs/actions/{id}/stop", serveByID(actions.Stop))
+
 	route(http.MethodGet, "/jobs/{id}", serveGet(c))
 	route(http.MethodGet, "/jobs/{id}/attempts", serveAttempts(c))
-	route(http.MethodPost, "/jobs/{id}/retry", serveJob(c.Retry))
-	route(http.MethodPost, "/jobs/{id}/cancel", serveJob(c.Cancel))
+	route(http.MethodGet, "/jobs/{id}/detail", serveDetail(store))
+	route(http.MethodGet, "/jobs/{id}/children", serveChildren(store))
+	route(http.MethodPost, "/jobs/{id}/retry", serveAct(store, jobstore.VerbRetry))
+	route(http.MethodPost, "/jobs/{id}/cancel", serveAct(store, jobstore.VerbCancel))
 }
 
 func serveSubmit(w http.ResponseWriter, r *http.Request, c *jobs.Client, queues config.Queues) {
@@ -116,17 +129,4 @@ func serveList(w http.ResponseWriter, r *http.Request, c *jobs.Client) {
 		page.Next = page.Jobs[f.Limit-1].ID
 	}
 	api.JSON(w, http.StatusOK, page)
-}
-
-func serveJob(act func(context.Context, string) (jobs.Job, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if !api.Decode(w, r, &struct{}{}) {
-			return
-		}
-		if job, err := act(r.Context(), mux.Vars(r)["id"]); err != nil {
-			jobs.Fail(w, r, err)
-		} else {
-			api.JSON(w, http.StatusOK, job)
-		}
-	}
 }

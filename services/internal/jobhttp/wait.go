@@ -29,7 +29,7 @@ func serveGet(c *jobs.Client) http.HandlerFunc {
 			}
 			get = func(ctx context.Context, id string) (jobs.Job, error) { return waitFor(ctx, c, id, patience) }
 		}
-		serveJob(get)(w, r)
+		serveByID(get)(w, r)
 	}
 }
 

@@ -21,14 +21,14 @@ const (
 
 // An Attempt is one run of a job. Package jobs documents it.
 type Attempt struct {
-	Run       int64      `db:"run"`
-	Number    int        `db:"number"`
-	Instance  string     `db:"instance"`
-	StartedAt *time.Time `db:"started_at"`
-	EndedAt   *time.Time `db:"ended_at"`
-	Outcome   string     `db:"outcome"`
-	Error     string     `db:"error"`
-	Stack     string     `db:"stack"`
+	Run       int64      `db:"run" json:"run"`
+	Number    int        `db:"number" json:"number"`
+	Instance  string     `db:"instance" json:"instance,omitempty"`
+	StartedAt *time.Time `db:"started_at" json:"started_at,omitempty"`
+	EndedAt   *time.Time `db:"ended_at" json:"ended_at,omitempty"`
+	Outcome   string     `db:"outcome" json:"outcome"`
+	Error     string     `db:"error" json:"error,omitempty"`
+	Stack     string     `db:"stack" json:"stack,omitempty"`
 }
 
 var attemptsSQL = statement("attempts")

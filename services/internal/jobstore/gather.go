@@ -24,7 +24,7 @@ var (
 	awaitGatherSQL   = statement("await_gather")
 	childrenSQL      = statement("children")
 	orderHolderSQL   = statement("order_holder")
-	retryChildrenSQL = retryStatement("which_children")
+	retryChildrenSQL = statementOn("retry", "which_children")
 )
 
 // lockedChildRest is the wait for a child that another transaction holds, such as its hook's.

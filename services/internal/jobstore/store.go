@@ -94,14 +94,20 @@ type Store struct {
 	progressWrites batch.Batcher[progressWrite]
 	waiters        waiters
 
+	patience time.Duration // of a scan
+	totals   keptTotals
+
 	// Permits keep a crowd of callers from queueing for the pool ahead of the
 	// worker. Only scans can be slow, and lookups never wait behind them.
 	lookups, scans *semaphore.Weighted
+	actions        *semaphore.Weighted // keeps actions on many to one of the scans' permits
 }
 
 // New returns a store that takes the jobs that fit these handlers.
 func New(pool *postgres.Pool, handlers *executor.Handlers) *Store {
 	s := &Store{pool: pool, handlers: handlers, lookups: semaphore.NewWeighted(3), scans: semaphore.NewWeighted(2)}
+	s.patience = scanPatience
+	s.actions = semaphore.NewWeighted(1)
 	s.defaults = map[string]*Submission{}
 	s.inserts = batch.Batcher[*Submission]{
 		Flush: s.flush,
@@ -119,19 +125,19 @@ func (s *Store) InHand() *atomic.Int64 { return &s.inHand }
 //go:embed sql
 var files embed.FS
 
-var comments = regexp.MustCompile(`(?m)^--.*\n`)
+var (
+	comments = regexp.MustCompile(`(?m)^--.*\n`)
+	includes = regexp.MustCompile(`\{(columns|action_columns|standing|scan)\}`)
+)
 
-// statement returns a file of the folder sql.
+// statement returns a file of the folder sql, with the files that it includes.
 func statement(name string) string {
 	file, err := files.ReadFile("sql/" + name + ".sql")
 	if err != nil {
 		panic(err)
 	}
 	text := comments.ReplaceAllString(string(file), "")
-	if strings.Contains(text, "{columns}") {
-		return strings.ReplaceAll(text, "{columns}", statement("columns"))
-	}
-	return text
+	return includes.ReplaceAllStringFunc(text, func(name string) string { return statement(strings.Trim(name, "{}")) })
 }
 
 // ask runs a caller's query with one of the permits. A query that meets a lock
@@ -154,10 +160,15 @@ func ask(ctx context.Context, permits *semaphore.Weighted, query func(context.Co
 	}
 }
 
-var getSQL, retrySQL, cancelSQL = statement("get"), retryStatement("which_job"), statement("cancel")
+var (
+	getSQL    = statement("get")
+	retrySQL  = statementOn("retry", "which_job")
+	cancelSQL = statementOn("cancel", "which_job")
+)
 
-func retryStatement(which string) string {
-	return strings.Replace(statement("retry"), "{which}", statement(which), 1)
+// statementOn returns a statement that changes the jobs which another file picks.
+func statementOn(name, which string) string {
+	return strings.Replace(statement(name), "{which}", statement(which), 1)
 }
 
 // Get returns the job with this ID.
@@ -168,7 +179,11 @@ func (s *Store) Retry(ctx context.Context, id string) (Job, error) { return s.Re
 
 // RetryTx is Retry in a transaction, if that is not nil.
 func (s *Store) RetryTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error) {
-	job, err := s.change(ctx, tx, retrySQL, id, "retried")
+	return s.retry(ctx, tx, retrySQL, id)
+}
+
+func (s *Store) retry(ctx context.Context, tx *sqlx.Tx, query, id string, args ...any) (Job, error) {
+	job, err := s.change(ctx, tx, query, id, "retried", args...)
 	lostRace := postgres.IsRefusal(err) // the unique key was taken during the statement
 	if lostRace || errors.Is(err, ErrConflict) && job.Status == Cancelled {
 		return job, fmt.Errorf("%w: another job waits with its unique key", ErrConflict)
@@ -178,7 +193,11 @@ func (s *Store) RetryTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, error
 
 // Cancel ends a job that has not completed, and its descendants.
 func (s *Store) Cancel(ctx context.Context, id string) (Job, error) {
-	job, err := s.CancelTx(ctx, nil, id)
+	return s.cancel(ctx, cancelSQL, id)
+}
+
+func (s *Store) cancel(ctx context.Context, query, id string, args ...any) (Job, error) {
+	job, err := s.change(ctx, nil, query, id, "cancelled", args...)
 	if err == nil && job.Progress != (JobProgress{}) { // every parent has some
 		s.cancelDescendants(ctx)
 	}
@@ -191,27 +210,25 @@ func (s *Store) CancelTx(ctx context.Context, tx *sqlx.Tx, id string) (Job, erro
 }
 
 // one runs a query for one job. In a transaction it waits for a lock, since to fail would abort that.
-func (s *Store) one(ctx context.Context, tx *sqlx.Tx, query, id string) (Job, error) {
+func (s *Store) one(ctx context.Context, tx *sqlx.Tx, query, id string, args ...any) (Job, error) {
+	var job Job
+	if tx == nil {
+		err := s.getByID(ctx, &job, query, id, args...)
+		return job, err
+	}
 	parsed, err := uuid.Parse(id)
 	if err != nil {
 		return Job{}, ErrNotFound
 	}
-	var job Job
-	if tx != nil {
-		err = tx.GetContext(ctx, &job, strings.ReplaceAll(query, " NOWAIT", ""), parsed.String())
-	} else {
-		err = ask(ctx, s.lookups, func(ctx context.Context) error {
-			return s.pool.Own.GetContext(ctx, &job, query, parsed.String())
-		})
-	}
+	err = tx.GetContext(ctx, &job, strings.ReplaceAll(query, " NOWAIT", ""), append([]any{parsed.String()}, args...)...)
 	if errors.Is(err, sql.ErrNoRows) {
 		return Job{}, ErrNotFound
 	}
 	return job, err
 }
 
-func (s *Store) change(ctx context.Context, tx *sqlx.Tx, query, id, verb string) (Job, error) {
-	job, err := s.one(ctx, tx, query, id)
+func (s *Store) change(ctx context.Context, tx *sqlx.Tx, query, id, verb string, args ...any) (Job, error) {
+	job, err := s.one(ctx, tx, query, id, args...)
 	if !errors.Is(err, ErrNotFound) {
 		return job, err
 	}

@@ -13,6 +13,7 @@ SET LOCAL statement_timeout = 0;
 ALTER TABLE lastcall_jobs
     ADD COLUMN payload_bytes integer,        -- none for a job of schema 1
     ADD COLUMN setback text COLLATE "C",     -- status, if that is failed or cancelled
+    ADD COLUMN error_kind bigint,            -- of last_error, if it has failed
     ADD COLUMN run_ends_by timestamptz,      -- set while a run of a cancelled job may go on
     ADD COLUMN unique_key text,              -- until it is claimed or cancelled
     ADD COLUMN former_unique_key text,       -- to take back, if it has not started after all
@@ -30,14 +31,24 @@ ALTER TABLE lastcall_jobs
     SET (fillfactor = 50);
 DROP INDEX lastcall_jobs_by_status, lastcall_jobs_by_type, lastcall_jobs_by_queue, lastcall_jobs_waiting;
 
-UPDATE lastcall_jobs SET setback = status WHERE status IN ('failed', 'cancelled');
+-- Errors are of one kind if they begin alike, but for mail addresses and words with a digit.
+-- A status code counts. infra/queue has the same expression, for tasks.
+CREATE FUNCTION lastcall_error_kind(error text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(regexp_replace(split_part(left(error, 300), E'\n', 1) COLLATE "C",
+        '((?:status|code|HTTP|answered|returned|SQLSTATE):? \w{3,5}|[1-5]\d\d [A-Z])|[\w.+-]*[\d@][\w@.+-]*', '\1', 'g'), 0)
+$$;
+
+UPDATE lastcall_jobs SET setback = status, error_kind = CASE status WHEN 'failed' THEN lastcall_error_kind(last_error) END
+WHERE status IN ('failed', 'cancelled');
 
 -- This runs after the update, as a trigger before it would lock every row first.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_note_setback() RETURNS trigger LANGUAGE plpgsql
 SET jit = off SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
-    UPDATE lastcall_jobs SET setback = CASE WHEN status IN ('failed', 'cancelled') THEN status END WHERE id = NEW.id;
+    UPDATE lastcall_jobs SET setback = CASE WHEN status IN ('failed', 'cancelled') THEN status END,
+        error_kind = CASE status WHEN 'failed' THEN lastcall_error_kind(last_error) END
+    WHERE id = NEW.id;
     RETURN NULL;
 END $$;
 -- +goose StatementEnd
@@ -59,6 +70,7 @@ CREATE INDEX lastcall_jobs_lines ON lastcall_jobs (line, ordinal, run_at, id)
     WHERE keyed AND (finished_at IS NULL OR ordinal > 0 AND setback = 'failed');
 CREATE UNIQUE INDEX lastcall_jobs_by_unique_key ON lastcall_jobs (unique_key) WHERE unique_key IS NOT NULL;
 CREATE INDEX lastcall_jobs_groups ON lastcall_jobs (lastcall_group(queue, type, lastcall_stage(finished_at, setback)), id);
+CREATE INDEX lastcall_jobs_setbacks ON lastcall_jobs (setback, queue, type, finished_at, id) WHERE setback IS NOT NULL;
 
 -- Terms are what a submission says of a keyed job.
 CREATE TYPE lastcall_terms AS (line uuid, in_order boolean, tenant text, keys text[], maximums integer[]);

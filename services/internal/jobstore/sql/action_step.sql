@@ -1,0 +1,1 @@
+SELECT lastcall_act($1, $2, $3)
