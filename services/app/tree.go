@@ -26,7 +26,7 @@ func (a *App) tree(launch Launch, w *watcher) *supervisor.Supervisor {
 		p.migrations(),
 		quick("history", recorder), // stores the report of all that follows
 		p.admin(),                  // answers during the drain
-		quick("jobs", p.upkeep()),  // warns of unserved queues, and deletes old jobs
+		quick("jobs", p.upkeep()),  // warns of unserved queues, carries out actions, and deletes old jobs
 		group(p.servers(), p.worker(), p.recovery(), p.own()),
 	)...)
 }
