@@ -26,6 +26,9 @@ type declared struct {
 	dueAt atomic.Pointer[time.Time] // the tick after those that are known to have fired; nil at first
 }
 
+// storedSpec is the form in which its row has it.
+func (d *declared) storedSpec() string { return d.Spec + " " + d.Zone }
+
 // Declare sets the program's own schedules, and reports every mistake in them.
 func (t *Ticker) Declare(entries []Entry) error {
 	var mistakes []error
@@ -78,7 +81,7 @@ func (t *Ticker) fireDeclared(ctx context.Context, d *declared, now time.Time) (
 	err = t.store.InTickTx(ctx, declaredMayIdle, func(tx jobstore.TickTx) (err error) {
 		ahead = tx.Ahead
 		now = earlier(now.Add(ahead), tx.Now.Add(maxLead))
-		f.before, err = tx.LockDeclared(ctx, d.Name, d.Spec+" "+d.Zone, now)
+		f.before, err = tx.LockDeclared(ctx, d.Name, d.storedSpec(), now)
 		if err != nil {
 			return err
 		}

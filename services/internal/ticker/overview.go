@@ -21,9 +21,14 @@ type Upcoming struct {
 	Type    string    `json:"type"`
 	Next    time.Time `json:"next"`
 	Problem string    `json:"problem,omitempty"`
+	LastJob string    `json:"last_job,omitempty"`
 }
 
-// Declared lists the program's own schedules.
+func upcoming(row jobstore.Schedule) Upcoming {
+	return Upcoming{row.Name, row.Spec, row.Zone, row.Type, row.NextTick, row.Problem, row.LastJob}
+}
+
+// Declared lists the program's own schedules, without their last jobs.
 func (t *Ticker) Declared() (list []Upcoming) {
 	for _, d := range t.declared {
 		list = append(list, Upcoming{Name: d.Name, Spec: d.Spec, Zone: d.Zone, Type: d.Type, Next: d.next(time.Now())})
@@ -40,7 +45,17 @@ func (t *Ticker) Overview(ctx context.Context, n int) (Overview, error) {
 	rows, err := t.store.SoonestSchedules(ctx, n)
 	overview := Overview{ScheduleCounts: counts, Soonest: []Upcoming{}}
 	for _, row := range rows {
-		overview.Soonest = append(overview.Soonest, Upcoming{row.Name, row.Spec, row.Zone, row.Type, row.NextTick, row.Problem})
+		overview.Soonest = append(overview.Soonest, upcoming(row))
 	}
 	return overview, err
+}
+
+// Stored returns a page of the stored schedules, in the order of their names.
+func (t *Ticker) Stored(ctx context.Context, prefix, after string, limit int) ([]Upcoming, error) {
+	rows, err := t.listRows(ctx, prefix, after, limit)
+	var list []Upcoming
+	for _, row := range rows {
+		list = append(list, upcoming(row))
+	}
+	return list, err
 }

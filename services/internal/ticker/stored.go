@@ -99,15 +99,19 @@ func (t *Ticker) List(ctx context.Context, prefix, after string, limit int) ([]S
 	if limit < 0 || limit > maxPage {
 		return nil, refusal{fmt.Errorf("a page may have from 1 to %d schedules", maxPage), jobstore.ErrInvalid}
 	}
-	if !jobstore.Storable(prefix) || !jobstore.Storable(after) {
-		return nil, refusal{errors.New("the filter " + jobstore.Unstorable), jobstore.ErrInvalid}
-	}
-	rows, err := t.store.ListSchedules(ctx, prefix, after, cmp.Or(limit, defaultPage))
+	rows, err := t.listRows(ctx, prefix, after, cmp.Or(limit, defaultPage))
 	var page []Schedule
 	for _, row := range rows {
 		page = append(page, show(row))
 	}
 	return page, err
+}
+
+func (t *Ticker) listRows(ctx context.Context, prefix, after string, limit int) ([]jobstore.Schedule, error) {
+	if !jobstore.Storable(prefix) || !jobstore.Storable(after) {
+		return nil, refusal{errors.New("the filter " + jobstore.Unstorable), jobstore.ErrInvalid}
+	}
+	return t.store.ListSchedules(ctx, prefix, after, limit)
 }
 
 // Delete removes the stored schedule of this name, if there is one.
