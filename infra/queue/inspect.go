@@ -71,31 +71,5 @@ func (c *Client) Paused(ctx context.Context, queues []string) (map[string]bool, 
 	return paused, err
 }
 
-// LastArchived returns up to n archived tasks of all queues, the latest first.
-func (c *Client) LastArchived(ctx context.Context, n int) (tasks []*asynq.TaskInfo, err error) {
-	stats, err := c.Stats(ctx)
-	if err != nil {
-		return nil, err
-	}
-	for _, q := range stats.Queues {
-		if q.Archived == 0 {
-			continue
-		}
-		ids, err := c.redis.ZRangeArgs(ctx, redis.ZRangeArgs{Key: prefixOf(q.Name) + "archived", Start: 0, Stop: n - 1, Rev: true}).Result()
-		if err != nil {
-			return nil, err
-		}
-		for _, id := range ids {
-			if task, err := c.Inspector().GetTaskInfo(q.Name, id); err == nil { // or it has just been retried
-				tasks = append(tasks, task)
-			} else if ctx.Err() != nil {
-				return nil, err
-			}
-		}
-	}
-	slices.SortStableFunc(tasks, func(a, b *asynq.TaskInfo) int { return b.LastFailedAt.Compare(a.LastFailedAt) })
-	return tasks[:min(n, len(tasks))], nil
-}
-
 // Inspector returns asynq's inspector on this client's connections.
 func (c *Client) Inspector() *asynq.Inspector { return asynq.NewInspectorFromRedisClient(c.redis) }

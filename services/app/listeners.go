@@ -16,8 +16,11 @@ import (
 
 	"github.com/lastcall/lastcall/services/api"
 	"github.com/lastcall/lastcall/services/internal/admin"
+	"github.com/lastcall/lastcall/services/internal/admin/console"
+	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
 	"github.com/lastcall/lastcall/services/internal/jobhttp"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
 )
 
 // A listener is an address that the program serves besides the API's.
@@ -186,9 +189,11 @@ func (p parts) admin() children {
 		Listen: p.socket("admin", p.Config.AdminAddr), Replaced: p.launch.replaced,
 		Livez: p.probes.Livez, Readyz: p.probes.Readyz, Health: p.probes.Health,
 		Guard: p.Guard, Metrics: p.metrics, Log: p.Log,
-		Sources: admin.Sources{
-			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Schedules: p.ticker,
-			DB: p.postgres.Own, Queue: p.Queue, Jobs: p.Jobs, Backlog: p.backlog, Timeout: p.Config.HealthCheckTimeout,
+		Sources: console.Sources{
+			Name: programName(), Version: programVersion(), Tree: p.watcher.statuses, Probes: p.probes,
+			History: history.Reader{DB: p.postgres.Own, Self: p.instance}, Schedules: p.ticker,
+			Queue: p.Queue, Jobs: (*jobstore.Store)(p.Jobs), Backlog: p.backlog, Actions: p.actions,
+			Timeout: p.Config.HealthCheckTimeout,
 		},
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/internal/admin"
 	"github.com/lastcall/lastcall/services/internal/backlog"
+	"github.com/lastcall/lastcall/services/internal/history"
 	"github.com/lastcall/lastcall/services/internal/probes"
 	"github.com/lastcall/lastcall/supervisor"
 )
@@ -52,12 +53,13 @@ type parts struct {
 	launch  Launch
 	watcher *watcher
 	probes  *probes.Probes
+	meter   *history.Meter
 	metrics *admin.Metrics // nil if nothing serves them
 }
 
 func (a *App) newParts(launch Launch, w *watcher) parts {
 	p := parts{
-		App: a, launch: launch, watcher: w,
+		App: a, launch: launch, watcher: w, meter: &history.Meter{},
 		probes: &probes.Probes{
 			Ready:  func() bool { return w.ready.Load() || wait.IsClosed(launch.replaced) }, // it answers for the host
 			Checks: a.checks, Backlog: a.backlog, Timeout: a.Config.HealthCheckTimeout,

@@ -18,7 +18,6 @@ import (
 
 const (
 	progressEvery = 3 * time.Second
-	closeCall     = 0.8 // of a timeout
 	closingUp     = 2 * time.Second
 	exitTime      = 200 * time.Millisecond // the part of closingUp that the log may not use
 )
@@ -113,7 +112,7 @@ func (w *watcher) observe(e supervisor.Event) {
 			first, _, _ := strings.Cut(e.Err.Error(), "\n")
 			w.cause = nameOf(e.Status) + ": " + first
 		}
-	case followed && e.State == supervisor.Stopped && float64(took) > closeCall*float64(d.timeout):
+	case followed && e.State == supervisor.Stopped && float64(took) > history.CloseCall*float64(d.timeout):
 		w.log.Warn("drain came close to its timeout", "service", nameOf(e.Status), "took", took, "timeout", d.timeout)
 	}
 }
@@ -196,8 +195,7 @@ func (w *watcher) tellProgress() {
 	defer w.mu.Unlock()
 	for _, s := range w.tree {
 		if d, ok := w.drainerOf(s); ok && s.State == supervisor.Draining {
-			budget := s.Budget - d.delay + w.delayOf(d)
-			left := max(budget-time.Since(s.Since), 0).Round(time.Second)
+			left := max(time.Until(w.deadline(s, d)), 0).Round(time.Second)
 			w.log.Info("still draining", "service", nameOf(s), "waiting_for", d.progress().Waiting, "left", left.String())
 			w.ticker.Reset(progressEvery)
 		} else if s.State == supervisor.Starting && !s.Supervisor {
@@ -205,6 +203,27 @@ func (w *watcher) tellProgress() {
 			w.ticker.Reset(progressEvery)
 		}
 	}
+}
+
+// deadline is when a service that drains will be cut short.
+func (w *watcher) deadline(s supervisor.Status, d drainer) time.Time {
+	return s.Since.Add(s.Budget - d.delay + w.delayOf(d))
+}
+
+// draining returns the drain that may go on the longest, or nil.
+func (w *watcher) draining() (longest *history.Draining) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, s := range w.tree {
+		d, ok := w.drainerOf(s)
+		if !ok || s.State != supervisor.Draining {
+			continue
+		}
+		if until := w.deadline(s, d); longest == nil || until.After(longest.Until) {
+			longest = &history.Draining{Service: nameOf(s), Since: s.Since, Until: until}
+		}
+	}
+	return longest
 }
 
 func (w *watcher) statuses() []supervisor.Status {

@@ -3,6 +3,7 @@ package app
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/lastcall/lastcall/services/internal/executor"
 	"github.com/lastcall/lastcall/services/internal/history"
@@ -25,8 +26,14 @@ func (p parts) worker() children {
 			&tasksource.Source{Redis: p.redis, Instance: p.instance},
 		},
 	}
+	w.Observe = func(handler string, outcome executor.Outcome, took time.Duration) {
+		p.meter.Count(outcome)
+		if p.metrics != nil {
+			p.metrics.Run(handler, outcome, took)
+		}
+	}
 	if p.metrics != nil {
-		p.metrics.Follow(w)
+		p.metrics.CountStuckHandlers(w)
 	}
 	p.watcher.follow("worker", drainer{w.Progress, 0, cfg.WorkerShutdownTimeout})
 	members := children{{Name: "worker", Service: p.onceAdmitted(w), StopTimeout: cfg.WorkerShutdownTimeout}}
@@ -54,6 +61,6 @@ func (p parts) recorder() *history.Recorder {
 	running := slices.DeleteFunc(p.selectable(), func(name string) bool { return !p.Config.Runs(name) })
 	return &history.Recorder{
 		DB: p.postgres.Own, Instance: p.instance, Version: programVersion(), Services: running,
-		Report: p.watcher.shutdown, Log: p.Log,
+		Meter: p.meter, Draining: p.watcher.draining, Report: p.watcher.shutdown, Log: p.Log,
 	}
 }

@@ -1,4 +1,4 @@
-// Package admin serves operators: probes, metrics, pprof and the dashboard. It
+// Package admin serves operators: probes, metrics, pprof and the console. It
 // stops after the API and the worker, so it answers during their drain.
 package admin
 
@@ -9,34 +9,18 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/jmoiron/sqlx"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/lastcall/lastcall/infra/queue"
 	"github.com/lastcall/lastcall/infra/wait"
 	"github.com/lastcall/lastcall/services/api"
-	"github.com/lastcall/lastcall/services/internal/backlog"
+	"github.com/lastcall/lastcall/services/internal/admin/console"
 	"github.com/lastcall/lastcall/services/internal/httpserver"
-	"github.com/lastcall/lastcall/services/internal/ticker"
-	"github.com/lastcall/lastcall/services/jobs"
 	"github.com/lastcall/lastcall/supervisor"
 )
 
-// Sources is where the admin service looks.
-type Sources struct {
-	Name, Version string // of the program
-	Tree          func() []supervisor.Status
-	Schedules     *ticker.Ticker
-	DB            *sqlx.DB
-	Queue         *queue.Client
-	Jobs          *jobs.Client
-	Backlog       *backlog.Reader
-	Timeout       time.Duration // for each look at a server
-}
-
 // A Server is the admin service.
 type Server struct {
-	Sources
+	console.Sources
 	Listen                httpserver.Listen
 	Replaced              <-chan struct{} // closes if a newer process serves the same socket
 	Guard                 api.Guard
@@ -55,8 +39,10 @@ func (s *Server) Run(ctx context.Context, ready func()) error {
 	}
 	s.Log.Info("admin starting", "url", "http://"+socket.Addr().String())
 	work := supervisor.Work(ctx)
+	pages := console.New(s.Sources, s.Log)
+	defer pages.Close()
 	server := httpserver.New(work, socket, httpserver.Options{
-		Handler: s.closingIfReplaced(s.handler()), Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
+		Handler: s.closingIfReplaced(s.handler(pages)), Log: s.Log, Inherited: shared, StallTimeout: s.stallTimeout,
 	})
 	defer server.Close()
 	var serveErr error
@@ -96,11 +82,9 @@ func (s *Server) closingIfReplaced(next http.Handler) http.Handler {
 	})
 }
 
-func (s *Server) handler() http.Handler {
+func (s *Server) handler(pages *console.Console) http.Handler {
 	closed := http.NewServeMux()
-	closed.HandleFunc("GET /{$}", s.serveDashboard)
-	closed.Handle("GET /assets/", http.FileServerFS(assets))
-	closed.HandleFunc("POST /actions/{action}", s.serveAction)
+	closed.Handle("/", pages)
 	closed.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics.gatherer(s.Sources), promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
 	closed.HandleFunc("GET /debug/pprof/{name...}", serveProfile)
 
@@ -110,6 +94,20 @@ func (s *Server) handler() http.Handler {
 	all.HandleFunc("GET /health", s.Health)
 	all.HandleFunc("GET /livez", s.Livez)
 	all.HandleFunc("GET /readyz", s.Readyz)
-	all.Handle("/", guard.Protect(closed))
+	all.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if pages.IsPage(r) && guard.Admits(toFrontPage(r)) {
+			pages.ServeHTTP(w, r)
+			return
+		}
+		guard.Protect(closed).ServeHTTP(w, r)
+	})
 	return all
+}
+
+// toFrontPage has the guard judge a page as it does the front page, to which a link
+// on another site may lead. So each page's address can be shared.
+func toFrontPage(r *http.Request) *http.Request {
+	front := r.Clone(r.Context())
+	front.URL.Path = "/"
+	return front
 }

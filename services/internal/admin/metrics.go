@@ -13,9 +13,8 @@ import (
 	"github.com/lastcall/lastcall/infra/logging"
 	"github.com/lastcall/lastcall/infra/postgres"
 	"github.com/lastcall/lastcall/infra/redis"
+	"github.com/lastcall/lastcall/services/internal/admin/console"
 	"github.com/lastcall/lastcall/services/internal/executor"
-	"github.com/lastcall/lastcall/services/internal/history"
-	"github.com/lastcall/lastcall/services/internal/jobstore"
 	"github.com/lastcall/lastcall/services/internal/probes"
 )
 
@@ -59,18 +58,20 @@ func (m *Metrics) Request(method, route string, status int, took time.Duration) 
 	m.requests.WithLabelValues(method, route, strconv.Itoa(status)).Observe(took.Seconds())
 }
 
-// Follow has the worker's runs and stuck handlers counted.
-func (m *Metrics) Follow(worker *executor.Executor) {
-	worker.Observe = func(handler string, outcome executor.Outcome, took time.Duration) {
-		m.tasks.WithLabelValues(handler, outcome.Label()).Observe(took.Seconds())
-	}
+// Run counts a run of a task or a job.
+func (m *Metrics) Run(handler string, outcome executor.Outcome, took time.Duration) {
+	m.tasks.WithLabelValues(handler, outcome.Label()).Observe(took.Seconds())
+}
+
+// CountStuckHandlers adds the metric of the worker's stuck handlers.
+func (m *Metrics) CountStuckHandlers(worker *executor.Executor) {
 	m.registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "lastcall_stuck_handlers",
 		Help: "Handlers that still run, though their contexts ended over 5 s ago.",
 	}, func() float64 { return float64(worker.Stuck()) }))
 }
 
-func (m *Metrics) gatherer(s Sources) prometheus.Gatherer {
+func (m *Metrics) gatherer(s console.Sources) prometheus.Gatherer {
 	state := prometheus.NewRegistry()
 	state.MustRegister(collector{s, m})
 	return prometheus.Gatherers{prometheus.DefaultGatherer, m.registry, state}
@@ -78,7 +79,7 @@ func (m *Metrics) gatherer(s Sources) prometheus.Gatherer {
 
 // A collector reads the state of things when it is scraped.
 type collector struct {
-	Sources
+	console.Sources
 	*Metrics
 }
 
@@ -129,7 +130,7 @@ func (c collector) checks(put sink) {
 }
 
 func (c collector) schedules(ctx context.Context, put sink) {
-	if counts, err := (*jobstore.Store)(c.Jobs).CountSchedules(ctx); err == nil {
+	if counts, err := c.Jobs.CountSchedules(ctx); err == nil {
 		put(gauge, "schedules_stored", "Schedules that were put at run time.", float64(counts.Stored))
 		put(gauge, "schedules_stuck", "Stored schedules that cannot fire, or are a minute late.", float64(counts.Stuck))
 	}
@@ -165,7 +166,7 @@ func (c collector) queues(ctx context.Context, put sink) {
 }
 
 func (c collector) drains(ctx context.Context, put sink) error {
-	_, ended, err := history.Recent(ctx, c.DB, 100)
+	ended, err := c.History.Ended(ctx, "", 100)
 	if err != nil {
 		return err
 	}

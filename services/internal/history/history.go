@@ -3,25 +3,15 @@
 package history
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
-	"os"
-	"sync/atomic"
 	"time"
 
-	"github.com/jmoiron/sqlx"
 	"github.com/lib/pq"
-
-	"github.com/lastcall/lastcall/infra/logging"
-	"github.com/lastcall/lastcall/infra/wait"
 )
 
-const (
-	beatEvery   = 10 * time.Second
-	storeWithin = 300 * time.Millisecond // the exit waits no longer for its report
-)
+// CloseCall is the share of its timeout from which a drain deserves a warning.
+const CloseCall = 0.8
 
 // A Shutdown is the report of one stop.
 type Shutdown struct {
@@ -43,6 +33,9 @@ type Drain struct {
 // Share is the part of its timeout that the drain took.
 func (d Drain) Share() float64 { return d.Seconds / max(d.Timeout, 1e-3) }
 
+// WasClose reports whether the drain came close to its timeout, or reached it.
+func (d Drain) WasClose() bool { return d.Share() > CloseCall }
+
 func (d Drain) String() string {
 	text := fmt.Sprintf("%s in %.2fs of %gs, %d finished", d.Outcome, d.Seconds, d.Timeout, d.Finished)
 	if d.Cut > 0 && d.Service == "worker" {
@@ -53,14 +46,36 @@ func (d Drain) String() string {
 	return text
 }
 
+// Draining is a drain that is under way.
+type Draining struct {
+	Service string    `json:"service"`
+	Since   time.Time `json:"since"`
+	Until   time.Time `json:"until"` // its timeout
+}
+
+// IsClose reports whether the drain has come close to its timeout.
+func (d Draining) IsClose() bool {
+	return time.Since(d.Since).Seconds() > CloseCall*d.Until.Sub(d.Since).Seconds()
+}
+
+// The states of an instance.
+const (
+	Running = "running"
+	Unknown = "unknown" // it is silent, but Postgres may have been out of its reach
+	Stopped = "stopped"
+	Died    = "died" // it left no report
+)
+
 // An Instance is one run of the program.
 type Instance struct {
+	ID        string         `json:"-" db:"id"`
 	Name      string         `json:"name" db:"name"` // host:pid
 	Version   string         `json:"version" db:"version"`
 	Services  pq.StringArray `json:"services" db:"services"`
-	State     string         `json:"state" db:"state"` // running, stopped, or died if it left no report
+	State     string         `json:"state" db:"state"`
 	StartedAt time.Time      `json:"started_at" db:"started_at"`
 	SeenAt    time.Time      `json:"seen_at" db:"seen_at"`
+	Draining  *Draining      `json:"draining,omitempty" db:"draining"` // as of SeenAt
 	Shutdown  *Shutdown      `json:"shutdown,omitempty" db:"shutdown"`
 }
 
@@ -70,89 +85,8 @@ func (s *Shutdown) Scan(column any) error {
 	return json.Unmarshal(text, s)
 }
 
-// Recent returns the instances that run, and the last so many that ended, each
-// the newest first.
-func Recent(ctx context.Context, db *sqlx.DB, limit int) (running, ended []Instance, err error) {
-	const live = "(shutdown IS NULL AND NOT died AND seen_at > now() - interval '30 seconds')"
-	var all []Instance
-	err = db.SelectContext(ctx, &all, `
-		SELECT name, version, services, started_at, seen_at, shutdown,
-			CASE WHEN `+live+` THEN 'running' WHEN shutdown IS NULL THEN 'died' ELSE 'stopped' END AS state
-		FROM ((SELECT * FROM lastcall_instances WHERE `+live+` ORDER BY started_at DESC LIMIT 500) UNION ALL
-			(SELECT * FROM lastcall_instances WHERE NOT `+live+` ORDER BY seen_at DESC LIMIT $1)) AS recent
-		ORDER BY CASE WHEN `+live+` THEN started_at ELSE seen_at END DESC`, limit)
-	running, ended = []Instance{}, []Instance{}
-	for _, i := range all {
-		if i.State == "running" {
-			running = append(running, i)
-		} else {
-			ended = append(ended, i)
-		}
-	}
-	return running, ended, err
-}
-
-// A Recorder is the service that vouches for this instance, and stores its
-// report when it is stopped. Rows are kept for 30 days.
-type Recorder struct {
-	DB       *sqlx.DB
-	Instance string // the ID of its row
-	Version  string
-	Services pq.StringArray
-	Report   func() Shutdown
-	Log      *slog.Logger
-
-	storedAs atomic.Pointer[string] // the ID of the row, once it has a report
-}
-
-// Run implements the supervisor's Service.
-func (r *Recorder) Run(ctx context.Context, ready func()) error {
-	host, _ := os.Hostname() // the pid alone will do
-	id, name, started := r.Instance, fmt.Sprintf("%s:%d", host, os.Getpid()), time.Now()
-	store := func(ctx context.Context, within time.Duration, report []byte) error {
-		ctx, cancel := context.WithTimeout(ctx, within)
-		defer cancel()
-		_, err := r.DB.ExecContext(ctx, `
-			WITH old AS (DELETE FROM lastcall_instances WHERE id = ANY (ARRAY(
-				SELECT id FROM lastcall_instances WHERE seen_at < now() - interval '30 days' LIMIT 100 FOR UPDATE SKIP LOCKED)))
-			INSERT INTO lastcall_instances AS i VALUES ($1, $2, $3, $4, $5, now(), nullif($6, '')::json)
-			ON CONFLICT (id) DO UPDATE SET seen_at = now(), shutdown = coalesce(excluded.shutdown, i.shutdown)`,
-			id, name, r.Version, r.Services, started, string(report))
-		return err
-	}
-
-	ready()
-	outage := logging.Outage{Log: r.Log, What: "the instance's heartbeat"}
-	for ctx.Err() == nil {
-		if err := store(ctx, beatEvery/2, nil); ctx.Err() == nil {
-			outage.Note(err)
-		}
-		wait.For(ctx, beatEvery)
-	}
-	report, err := json.Marshal(r.Report())
-	if err == nil {
-		err = store(context.WithoutCancel(ctx), storeWithin, report)
-	}
-	if err != nil {
-		r.Log.Warn("the shutdown report was not stored", "error", err)
-	} else {
-		r.storedAs.Store(&id)
-	}
-	return nil
-}
-
-// Amend replaces the report that Run stored, if it did, with the one as of now.
-func (r *Recorder) Amend(ctx context.Context, db *sqlx.DB) error {
-	id := r.storedAs.Load()
-	if id == nil {
-		return nil
-	}
-	report, err := json.Marshal(r.Report())
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, storeWithin)
-	defer cancel()
-	_, err = db.ExecContext(ctx, "UPDATE lastcall_instances SET shutdown = $2::text::json WHERE id = $1", *id, string(report))
-	return err
+// Scan implements [database/sql.Scanner].
+func (d *Draining) Scan(column any) error {
+	text, _ := column.([]byte)
+	return json.Unmarshal(text, d)
 }
