@@ -43,7 +43,8 @@ func (c concern) because(detail string) concern {
 
 // Concerns is empty only if all is known to be well. The grave ones come first.
 func (p overviewPage) Concerns() []concern {
-	all := slices.Concat(p.ofServers(), p.ofProcess(), p.ofFailures(), p.ofLines(), p.ofQueues(), p.ofInstances(), p.ofSchedules())
+	all := slices.Concat(
+		p.ofServers(), p.ofProcess(), p.ofFailures(), p.ofLines(), p.ofQueues(), p.ofInstances(), p.ofSchedules())
 	slices.SortStableFunc(all, func(a, b concern) int { return strings.Compare(a.Level, b.Level) })
 	return all
 }
@@ -55,7 +56,8 @@ func (p overviewPage) ofServers() (concerns []concern) {
 	}
 	tell := func(name server, ping, reading error, subjects string) {
 		if reading != nil {
-			concerns = append(concerns, bad("", "%s could not be read, so %s are unknown", name, subjects).because(reading.Error()))
+			c := bad("", "%s could not be read, so %s are unknown", name, subjects)
+			concerns = append(concerns, c.because(reading.Error()))
 		} else if ping != nil {
 			concerns = append(concerns, bad("", "%s fails its check", name).because(ping.Error()))
 		}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -83,8 +84,8 @@ func capital(text string) string {
 func link(path string, query url.Values, changes ...string) string {
 	changed := url.Values{}
 	maps.Copy(changed, query)
-	for i := 0; i < len(changes); i += 2 {
-		changed.Set(changes[i], changes[i+1])
+	for pair := range slices.Chunk(changes, 2) {
+		changed.Set(pair[0], pair[1])
 	}
 	maps.DeleteFunc(changed, func(name string, _ []string) bool { return changed.Get(name) == "" })
 	if len(changed) == 0 {

@@ -23,9 +23,9 @@ func TestTenOpenPagesShareTheirQueries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		all, look := newReadings(t)
 		var queries atomic.Int32
-		query := func(context.Context) (int32, error) {
+		query := func(ctx context.Context) (int32, error) {
 			time.Sleep(300 * time.Millisecond)
-			return queries.Add(1), nil
+			return queries.Add(1), ctx.Err()
 		}
 		var pages sync.WaitGroup
 		for i := range 10 {
