@@ -25,7 +25,7 @@ func run(t *testing.T, dir string, env []string, program string, args ...string)
 
 const reportNotStored = "the shutdown report was not stored"
 
-// storedItsReport is false if the machine was too slow: an exit waits only 300 ms for that.
+// storedItsReport is false if the machine was too slow: an exit waits under a second for that.
 func storedItsReport(p *rig.Process) bool {
 	return !strings.Contains(p.Log(), reportNotStored)
 }

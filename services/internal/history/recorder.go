@@ -18,10 +18,23 @@ import (
 )
 
 const (
-	beatEvery   = 10 * time.Second
-	retryEvery  = time.Second
-	storeWithin = 300 * time.Millisecond // the exit waits no longer for its report
+	beatEvery  = 10 * time.Second
+	retryEvery = time.Second
+
+	// The exit waits so long for its report. The most is under the service's own second to stop.
+	leastStoreTime = 300 * time.Millisecond
+	mostStoreTime  = 900 * time.Millisecond
 )
+
+// storeWithin adds half of the time that the drains left unused, as a report may be stored twice.
+func (s Shutdown) storeWithin() time.Duration {
+	within := mostStoreTime
+	for _, d := range s.Drains {
+		unused := time.Duration(max(d.Timeout-d.Seconds, 0) * float64(time.Second))
+		within = min(within, leastStoreTime+unused/2)
+	}
+	return within
+}
 
 // A Recorder is the service that vouches for this instance, and stores its
 // report when it is stopped. Rows are kept for 30 days.
@@ -58,9 +71,10 @@ func (r *Recorder) Run(ctx context.Context, ready func()) error {
 		}
 		wait.For(ctx, rest)
 	}
-	report, err := json.Marshal(r.Report())
+	shutdown := r.Report()
+	report, err := json.Marshal(shutdown)
 	if err == nil {
-		err = r.store(context.WithoutCancel(ctx), storeWithin, report)
+		err = r.store(context.WithoutCancel(ctx), shutdown.storeWithin(), report)
 	}
 	if err != nil {
 		r.Log.Warn("the shutdown report was not stored", "error", err)
@@ -108,11 +122,12 @@ func (r *Recorder) Amend(ctx context.Context, db *sqlx.DB) error {
 	if id == nil {
 		return nil
 	}
-	report, err := json.Marshal(r.Report())
+	shutdown := r.Report()
+	report, err := json.Marshal(shutdown)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeWithin)
+	ctx, cancel := context.WithTimeout(ctx, shutdown.storeWithin())
 	defer cancel()
 	_, err = db.ExecContext(ctx, "UPDATE lastcall_instances SET shutdown = $2::text::json WHERE id = $1", *id, string(report))
 	return err
