@@ -201,7 +201,12 @@ func jobBacklog(jobs int) func(*bench, contender) []float64 {
 func (b *bench) workOff(c contender) float64 {
 	inspector := asynq.NewInspectorFromRedisClient(b.redis.Client)
 	rig.Must(b, inspector.PauseQueue("low"))
-	workers := []*rig.Process{b.start(ours, "worker", "WORKER_CONCURRENCY=50")}
+	admin := rig.Addr(rig.Port())
+	workers := []*rig.Process{b.start(ours, "worker", "WORKER_CONCURRENCY=50", "ADMIN_ADDR="+admin)}
+	closeConsoles := func() {}
+	if c == tenConsoles {
+		closeConsoles = b.openConsoles(admin)
+	}
 	for c == fourWorkers && len(workers) < 4 {
 		workers = append(workers, b.start(ours, "worker", "WORKER_CONCURRENCY=50"))
 	}
@@ -217,6 +222,7 @@ func (b *bench) workOff(c contender) float64 {
 		rig.Must(b, b.postgres.DB.Get(&left, "SELECT finished_at IS NULL FROM lastcall_jobs ORDER BY id DESC LIMIT 1"))
 		return !left
 	})
+	closeConsoles()
 	for _, p := range workers {
 		p.Term()
 	}

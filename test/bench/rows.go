@@ -11,6 +11,7 @@ const (
 	private      contender = "private servers"
 	finished     contender = "1M finished"
 	heldSnapshot contender = "held snapshot"
+	tenConsoles  contender = "ten open consoles"
 	fourWorkers  contender = "four workers"
 	waiting      contender = "100k waiting"
 
@@ -73,6 +74,7 @@ func wideRows() []row {
 		{"GET /health, 64 connections", []string{"requests/s"}, []contender{ours}, hammer("GET /health")},
 		{"GET /worker/status, 64 connections", []string{"requests/s"}, pair, hammer("GET /worker/status")},
 		{"jobs: a backlog of 500,000", []string{"jobs/s"}, fleets, jobBacklog(500_000)},
+		{"jobs: watched in the console", []string{"jobs/s"}, []contender{ours, tenConsoles}, jobBacklog(300_000)},
 		{"jobs: fifty of 16 MB", []string{"peak MB", "limit MB"}, []contender{ours}, largeJobs},
 		{"jobs: ten million rows", []string{"status ms", "slowest page ms"}, []contender{ours}, counting},
 		{"operators: ten million rows", operatorMeasures(), []contender{ours}, operating},
