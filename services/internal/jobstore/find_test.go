@@ -234,3 +234,16 @@ func TestReadableShowsCharactersAndStaysTheSameJSON(t *testing.T) {
 		}
 	}
 }
+
+func TestARunningJobIsFoundBehindManyEarlierOnes(t *testing.T) {
+	s := open(t)
+	if err := s.flush(prepare(t, s, "running")); err != nil {
+		t.Fatal(err)
+	}
+	running := claim(t, s, Offer{Room: 1}).Claims[0].Ref
+	seed(s, frontRows+1, `type = 't', run_at = now() - interval '1 day'`)
+	must(s.NewWorker("w", []string{"default"}).Beat(t.Context(), []Ref{running}))(t)
+	if found, _ := findAll(t, s, Match{State: StateRunning}, 10); !slices.Equal(found, []string{running.ID}) {
+		t.Errorf("found %v, want %s", found, running.ID)
+	}
+}

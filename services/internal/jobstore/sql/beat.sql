@@ -2,8 +2,8 @@
 -- One row vouches for them all, as a write to a job's row would break its
 -- handler's serializable transaction.
 WITH seen AS (
-    INSERT INTO lastcall_workers (id, seen_at, queues) VALUES ($1, now(), $2)
-    ON CONFLICT (id) DO UPDATE SET seen_at = now()
+    INSERT INTO lastcall_workers (id, seen_at, queues, held) VALUES ($1, now(), $2, $3)
+    ON CONFLICT (id) DO UPDATE SET seen_at = now(), held = $3
 )
 SELECT held.id, held.claim FROM unnest($3::uuid[], $4::bigint[]) AS held(id, claim)
 WHERE NOT coalesce((

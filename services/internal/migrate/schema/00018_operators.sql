@@ -53,7 +53,8 @@ CREATE FUNCTION lastcall_matches(j lastcall_jobs, m lastcall_match) RETURNS bool
 $$;
 
 -- lastcall_running returns the jobs of a lane that run. Those with no key were claimed at its
--- front, so it stops once it has passed over so many that are pending.
+-- front, so it stops once it has passed over so many that are pending. Any that earlier jobs
+-- have since pushed further back are found by their workers' last beats.
 -- +goose StatementBegin
 CREATE FUNCTION lastcall_running(of_queue text, of_type text, depth integer) RETURNS uuid[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -74,6 +75,12 @@ BEGIN
             EXIT WHEN depth <= 0;
         END IF;
     END LOOP;
+    IF depth <= 0 THEN
+        ids := ids || ARRAY(
+            SELECT held.id FROM lastcall_workers w, unnest(w.held) AS h(job), LATERAL (
+                SELECT * FROM lastcall_jobs j WHERE j.id BETWEEN h.job AND h.job ORDER BY j.id LIMIT 1) held
+            WHERE of_queue = ANY (w.queues) AND held.queue = of_queue AND held.type = of_type AND held.status = 'running');
+    END IF;
     RETURN ids;
 END $$;
 -- +goose StatementEnd
