@@ -152,15 +152,23 @@ func (d *desk) actsOnce() {
 }
 
 func (d *desk) refusesWhatIsStale() {
-	id := d.addFailed("endless")
-	d.open(failedOf("endless"), id)
-	d.pointAt("Cancel endless job") // which keeps the page as it is
-	has(d.t, d.app.do("POST /jobs/"+id+"/retry", ""), "20")
-	d.app.Await("endless began")
+	for i, isItsOwnPage := range []bool{false, true} {
+		id, path := d.addFailed("endless"), failedOf("endless")
+		if isItsOwnPage {
+			path = "/jobs/" + id
+		}
+		d.open(path, id)
+		d.pointAt("Cancel endless job") // which keeps the page as it is
+		has(d.t, d.app.do("POST /jobs/"+id+"/retry", ""), "20")
+		d.app.AwaitCount("endless began", i+1)
+		rig.Until(d.t, "the page has changed", func() bool { return !strings.Contains(do(d.admin, "GET "+path, ""), "seen=failed") })
+		d.refresh()
 
-	d.press("Cancel endless job")
-	d.shows("#notice", "Nothing was done: it is no longer failed")
-	equal(d.t, "the job", d.status(id), "running")
+		d.press("Cancel endless job")
+		d.shows("#notice", "Nothing was done: it is no longer failed")
+		equal(d.t, "the job", d.status(id), "running")
+	}
+	d.shows("h1", "running")
 }
 
 func (d *desk) tellsTheOutcome() {
@@ -174,6 +182,7 @@ func (d *desk) tellsTheOutcome() {
 	d.broken.Store(true)
 	d.press("Retry told job " + lost)
 	d.shows("#notice", lost+"” may have been lost")
+	equal(d.t, "the link", value[string](d.tab, `$("#notice a").pathname`), "/jobs/"+lost)
 	d.shows("#contact", "does not answer")
 	d.broken.Store(false)
 	d.refresh()

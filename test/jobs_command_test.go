@@ -69,6 +69,7 @@ func TestTheJobsCommandAsksAndTouchesOnlyWhatWasConfirmed(t *testing.T) {
 	for args, want := range map[string]string{
 		"retry --type mail":              "exit 2|no terminal to ask on; pass --yes",
 		"cancel --yes":                   "exit 2|needs an ID, or a filter",
+		"cancel --kind 1":                "exit 2|would cancel all failed jobs",
 		"cancel --type= --yes":           "exit 2|must not be empty",
 		"retry --status completed --yes": "exit 2|to retry many, status must be",
 		"retry " + id + " --type mail":   "exit 2|IDs or a filter, not both",

@@ -85,11 +85,11 @@ func (m TaskMatch) matches(t Task) bool {
 
 // particulars is the expression of lastcall_error_kind, which does this for jobs.
 var particulars = regexp.MustCompile(
-	`((?:status|code|HTTP|answered|returned|SQLSTATE):? \w{3,5}|[1-5]\d\d [A-Z])|[\w.+-]*[\d@][\w@.+-]*`)
+	`((?:status|code|HTTP|answered|returned|SQLSTATE)(?:: | |=)[A-Z]{0,2}\d\w{2,4}|[1-5]\d\d [A-Z])|[\w.+-]*[\d@][\w@.+-]*`)
 
 // errorKind is the same for errors that begin alike, but for mail addresses and words with a digit.
 func errorKind(text string) string {
-	line, _, _ := strings.Cut(text[:min(len(text), 300)], "\n")
+	line, _, _ := strings.Cut(strings.TrimLeft(text[:min(len(text), 300)], " \t\r\n"), "\n")
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(particulars.ReplaceAllString(line, "$1"))) // a hash never fails
 	return fmt.Sprintf("%016x", hash.Sum64())

@@ -186,7 +186,7 @@ func (c *command) jobsShow() error {
 		return err
 	}
 	return c.withJobs(func(ctx context.Context, _ *App, store *jobstore.Store) error {
-		detail, err := store.Detail(ctx, args[0])
+		detail, err := store.Detail(ctx, jobstore.IDIn(args[0]))
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", asText(args[0]), err)

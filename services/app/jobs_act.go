@@ -39,7 +39,8 @@ func (c *command) jobsAct(verb jobstore.Verb) error {
 		})
 	}
 
-	if verb == jobstore.VerbRetry {
+	isAboutFailures := verb == jobstore.VerbRetry || m.Kind != "" || m.Blocks != ""
+	if isAboutFailures {
 		m.State = cmp.Or(m.State, jobstore.StateFailed)
 	} else {
 		m.State = cmp.Or(m.State, jobstore.StatePending)

@@ -105,6 +105,7 @@ func TestOperatorsMistakesAreNamed(t *testing.T) {
 		{"POST /jobs/actions", `{"action":"cancel"}`, "to cancel many, status must be"},
 		{"POST /jobs/actions", `{"action":"delete","filter":{"status":"failed"}}`, "retry or cancel"},
 		{"POST /jobs/actions", `{"action":"cancel","filter":{"status":"waiting","typ":"x"}}`, "unknown field"},
+		{"POST /jobs/actions", `{"action":"cancel","filter":{"status":"waiting","tenant":""}}`, "tenant must not be empty"},
 		{"POST /jobs/actions?type=x", `{"action":"cancel","filter":{"status":"waiting"}}`, "takes no query"},
 		{"POST /jobs/actions/" + id + "/confirm", "", `404 {"error":"no such action"}`},
 	} {

@@ -58,13 +58,17 @@ func (a *Actions) SelectTasks(ctx context.Context, verb jobstore.Verb, m queue.T
 	if err != nil {
 		return jobstore.Action{}, err
 	}
-	selected := 0
+	selected, example := 0, ""
 	for batch, err := range a.queue.SelectTasks(ctx, m) {
 		if err != nil {
 			return jobstore.Action{}, err
 		}
 		if selected >= jobstore.MaxSelected {
-			return a.jobs.ProposeAction(ctx, id, true)
+			return a.jobs.ProposeAction(ctx, id, true, example)
+		}
+		if m.Kind != "" && example == "" && len(batch) > 0 {
+			task, _ := a.queue.GetTask(ctx, batch[0].Queue, batch[0].ID) // one that has just gone gives none
+			example = task.LastError
 		}
 		encoded, _ := json.Marshal(batch) // strings never fail
 		if err := a.jobs.AddTasks(ctx, id, selected, encoded); err != nil {
@@ -72,7 +76,7 @@ func (a *Actions) SelectTasks(ctx context.Context, verb jobstore.Verb, m queue.T
 		}
 		selected += len(batch)
 	}
-	return a.jobs.ProposeAction(ctx, id, false)
+	return a.jobs.ProposeAction(ctx, id, false, example)
 }
 
 // Get returns an action as it stands.

@@ -2,7 +2,9 @@ package jobhttp
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/gorilla/mux"
 
@@ -34,8 +36,8 @@ func serveAct(store *jobstore.Store, verb jobstore.Verb) http.HandlerFunc {
 func serveSelect(actions *backlog.Actions) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var body struct {
-			Verb   jobstore.Verb  `json:"action"`
-			Filter jobstore.Match `json:"filter"`
+			Verb   jobstore.Verb     `json:"action"`
+			Filter map[string]string `json:"filter"`
 		}
 		if !api.Decode(w, r, &body) {
 			return
@@ -44,7 +46,12 @@ func serveSelect(actions *backlog.Actions) http.HandlerFunc {
 			api.Error(w, http.StatusBadRequest, "this route takes no query; the filter belongs in the body")
 			return
 		}
-		action, err := actions.SelectJobs(r.Context(), body.Verb, body.Filter)
+		m, err := matchIn(body.Filter)
+		if err != nil {
+			api.Error(w, http.StatusBadRequest, err.Error())
+			return
+		}
+		action, err := actions.SelectJobs(r.Context(), body.Verb, m)
 		if err != nil {
 			jobs.Fail(w, r, err)
 			return
@@ -52,6 +59,22 @@ func serveSelect(actions *backlog.Actions) http.HandlerFunc {
 		w.Header().Set("Location", "/jobs/actions/"+action.ID)
 		api.JSON(w, http.StatusCreated, action)
 	}
+}
+
+// matchIn refuses an empty value, as a script's variable that is not set would otherwise match all jobs.
+func matchIn(filter map[string]string) (m jobstore.Match, err error) {
+	fields := m.Fields()
+	for name, value := range filter {
+		i := slices.IndexFunc(fields, func(field jobstore.MatchField) bool { return field.Name == name })
+		switch {
+		case i < 0:
+			return m, fmt.Errorf("unknown field %q in the filter", name)
+		case value == "":
+			return m, fmt.Errorf("the filter's %s must not be empty", name)
+		}
+		*fields[i].Value = value
+	}
+	return m, nil
 }
 
 // serveByID answers with what a function returns for the ID in the path. It takes no body.

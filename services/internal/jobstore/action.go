@@ -24,9 +24,10 @@ const (
 type Action struct {
 	ID         string         `db:"id" json:"id"`
 	Verb       Verb           `db:"verb" json:"action"`
-	Tasks      bool           `db:"tasks" json:"tasks,omitempty"` // it is of tasks, which a cancellation deletes
-	Subject    string         `db:"subject" json:"subject"`       // as in `failed jobs of type "mail"`
-	Filter     string         `db:"filter" json:"filter"`         // as a URL's query
+	Tasks      bool           `db:"tasks" json:"tasks,omitempty"`     // it is of tasks, which a cancellation deletes
+	Subject    string         `db:"subject" json:"subject"`           // as in `failed jobs of type "mail"`
+	Filter     string         `db:"filter" json:"filter"`             // as a URL's query
+	Example    string         `db:"example" json:"example,omitempty"` // the error of one of them, if the filter has a kind
 	Phase      Phase          `db:"phase" json:"phase"`
 	Total      int            `db:"total" json:"total"`
 	More       bool           `db:"more" json:"more,omitempty"` // more may match than one action takes
@@ -71,6 +72,12 @@ func (a Action) Question() string {
 		subject = strings.Join(words, " ")
 	}
 	question := fmt.Sprintf("%s %s %s?", imperative, Thousands(a.Total), subject)
+	if a.Example != "" {
+		question += fmt.Sprintf(" One has the error %q.", a.Example)
+	}
+	if a.Verb == VerbCancel && !a.Tasks {
+		question += " A job's unfinished and failed children are cancelled with it."
+	}
 	if a.More {
 		question += " More may match, and are left for another action."
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -66,7 +67,7 @@ func (s *Store) SelectJobs(ctx context.Context, verb Verb, m Match) (Action, err
 			selected += f.Jobs
 		}
 	}
-	return s.ProposeAction(ctx, id, len(sc.open) > 0)
+	return s.ProposeAction(ctx, id, len(sc.open) > 0, "")
 }
 
 // CheckMany returns an [ErrInvalid] unless this can be done to all jobs that match.
@@ -95,9 +96,12 @@ func (s *Store) AddTasks(ctx context.Context, id string, number int, batch []byt
 	return s.write(ctx, actionAddTasksSQL, id, number, string(batch))
 }
 
-// ProposeAction ends an action's selecting.
-func (s *Store) ProposeAction(ctx context.Context, id string, more bool) (Action, error) {
-	if err := s.write(ctx, actionProposeSQL, id, more); err != nil {
+// ProposeAction ends an action's selecting. taskError is that of one of its tasks, if it has any.
+func (s *Store) ProposeAction(ctx context.Context, id string, more bool, taskError string) (Action, error) {
+	if !Storable(taskError) {
+		taskError = strconv.Quote(taskError)
+	}
+	if err := s.write(ctx, actionProposeSQL, id, more, taskError); err != nil {
 		return Action{}, err
 	}
 	return s.Action(ctx, id)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -120,4 +121,14 @@ func (s *Store) getByID(ctx context.Context, into any, query, id string, args ..
 		return ErrNotFound
 	}
 	return err
+}
+
+// IDIn returns the job's ID in the task_id of a log line, and any other text as it is.
+func IDIn(text string) string {
+	rest, isFromLog := strings.CutPrefix(text, "job:") // job:ID:claim
+	if !isFromLog {
+		return text
+	}
+	id, _, _ := strings.Cut(rest, ":")
+	return id
 }

@@ -171,6 +171,35 @@ func TestFiltersByKeyErrorParentAndOrder(t *testing.T) {
 	}
 }
 
+func TestABlockedOrderIsFoundBehindAFloodOfFailures(t *testing.T) {
+	s := open(t)
+	s.patience = 0
+	const inOrder = "type = 't', keyed = true, line = '00000000-0000-0000-0000-000000000001', "
+	seed(s, 1, inOrder+"ordinal = 1, status = 'failed', finished_at = now() - interval '1 day'")
+	seed(s, 1, inOrder+"ordinal = 2")
+	seed(s, 2*sureRows, "type = 't', "+asFailed)
+	if page := must(s.Find(t.Context(), Match{State: StateFailed, Blocks: "order"}, "", 0))(t); len(page.Jobs) != 1 {
+		t.Errorf("%+v", page)
+	}
+}
+
+func TestErrorsOfOneKindDifferOnlyInParticulars(t *testing.T) {
+	s := open(t)
+	for pair, same := range map[[2]string]bool{
+		{"unexpected status code: 500", "unexpected status code: 401"}: false,
+		{"status_code=500", "status_code=401"}:                         false,
+		{"SQLSTATE P0001", "SQLSTATE 23505"}:                           false,
+		{"\nno disk", "\nno network"}:                                  false,
+		{"order 7: status 500", "order 8: status 500"}:                 true,
+	} {
+		var got bool
+		err := s.pool.Own.Get(&got, "SELECT lastcall_error_kind($1) = lastcall_error_kind($2)", pair[0], pair[1])
+		if err != nil || got != same {
+			t.Errorf("%q: %v, %v", pair, got, err)
+		}
+	}
+}
+
 func TestFailuresAreGroupedByTypeAndKindOfError(t *testing.T) {
 	s := open(t)
 	seed(s, 300, `type = 'mail', last_error = format('order %s of u%s@x.org (%s) is gone', n, n, j.id), `+asFailed)
@@ -202,7 +231,7 @@ func TestAStreamThatWasPlannedOnASmallTableReadsLittleOfALargeOne(t *testing.T) 
 		FROM generate_series(1, $1), unnest('{pending,failed,completed}'::text[]) status`
 	const read = `SELECT FROM (VALUES ('lane', '', '-infinity'), ('running', '', '-infinity'),
 			('setbacks', 'failed', 'infinity'), ('group', 'completed', 'infinity')) AS s(source, stage, at),
-		lastcall_read(ROW(0, source, 'q', 't', stage, false, at::timestamptz, 'ffffffff-ffff-ffff-ffff-ffffffffffff', now(), 5),
+		lastcall_read(ROW(0, source, 'q', 't', stage, false, at::timestamptz, 'ffffffff-ffff-ffff-ffff-ffffffffffff', now(), 5, false),
 			json_populate_record(NULL::lastcall_match, '{"tenant": "rare"}'), 5)`
 	const rowsRead = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'lastcall_jobs%'`
 	for _, size := range []int{1, 100} {

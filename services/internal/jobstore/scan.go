@@ -61,10 +61,11 @@ type group struct {
 // A stream is a lastcall_stream.
 type stream struct {
 	group
-	Number int    `json:"number"`
-	Source string `json:"source"`
-	Keyed  bool   `json:"keyed"`
-	Depth  int    `json:"depth"`
+	Number  int    `json:"number"`
+	Source  string `json:"source"`
+	Keyed   bool   `json:"keyed"`
+	Depth   int    `json:"depth"`
+	InOrder bool   `json:"in_order"`
 
 	after  position
 	until  time.Time
@@ -134,7 +135,10 @@ func (sc *scan) add(state JobState) {
 		depth := max(frontRows/max(len(sc.groupsOf("unfinished")), 1), minFrontRows)
 		sc.addEach("unfinished", stream{Source: "running", after: earliest, Depth: depth}, state)
 	case StateFailed, StateCancelled:
-		sc.addEach(string(state), stream{Source: "setbacks", after: latest}, state)
+		sc.addEach(string(state), stream{Source: "setbacks", InOrder: true, after: latest}, state)
+		if sc.match.Blocks == "" { // so no flood of other failures hides a blocked order
+			sc.addEach(string(state), stream{Source: "setbacks", after: latest}, state)
+		}
 	default:
 		sc.addEach(string(state), stream{Source: "group", after: latest}, state)
 	}

@@ -117,6 +117,9 @@ var blockers = jobstore.Match{State: jobstore.StateFailed, Blocks: "order"}
 
 func (p overviewPage) ofLines() []concern {
 	found := p.Blockers.Value
+	if len(found.Jobs) == 0 && found.Partial {
+		return []concern{warning(link("/jobs", blockers.Values()), "Too many jobs have failed to tell if a line is blocked")}
+	}
 	if len(found.Jobs) == 0 {
 		return nil
 	}

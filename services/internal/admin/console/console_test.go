@@ -279,3 +279,10 @@ func TestAFilterThatMakesNoSenseIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAGroupsQuestionNamesItsErrorAndTextKeepsItsDirection(t *testing.T) {
+	o := start(t, nothing, "api")
+	o.addFailed(3, "mail", "status 404 \u202egnp")
+	groups := o.sees("/failures", `status 404 \u202egnp`)
+	o.press(groups, "Cancel all mail", "Cancel 3 failed jobs", `One has the error "status 404`, "children are cancelled with it")
+}

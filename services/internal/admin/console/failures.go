@@ -35,7 +35,8 @@ func (p failuresPage) Groups() (groups []failureGroup) {
 		groups = append(groups, failureGroup{
 			Key: g.Type + " " + g.Kind, Type: g.Type, Error: g.Error, Count: g.Total.String(),
 			FirstAt: g.FirstAt, LastAt: g.LastAt, List: link("/jobs", m.Values()), Latest: jobLink(g.Job),
-			Buttons: buttonsForAllJobs(m, fmt.Sprintf("%s jobs that failed with: %s", g.Type, clip(100, g.Error))),
+			MayBeOlder: g.Total.Precision != jobstore.Exact,
+			Buttons:    buttonsForAllJobs(m, fmt.Sprintf("%s jobs that failed with: %s", g.Type, clip(100, g.Error))),
 		})
 	}
 	return groups

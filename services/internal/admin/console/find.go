@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lastcall/lastcall/infra/queue"
+	"github.com/lastcall/lastcall/services/internal/jobstore"
 )
 
 type findPage struct {
@@ -17,11 +18,7 @@ type findPage struct {
 // find leads to the job or the task with an ID.
 func (c *Console) find(l *look) page {
 	id := strings.TrimSpace(l.query.Get("id"))
-	jobID := id
-	if rest, isFromLog := strings.CutPrefix(id, "job:"); isFromLog { // job:ID:claim
-		jobID, _, _ = strings.Cut(rest, ":")
-	}
-	job := c.readJob(l, jobID)
+	job := c.readJob(l, jobstore.IDIn(id))
 	if job.Err == nil {
 		return page{redirect: jobLink(job.Value.ID)}
 	}

@@ -22,7 +22,7 @@ func (c *Console) jobs(l *look) page {
 	)
 	p.Paging = pagingOf("/jobs", l.query, p.Found.Value.Next)
 	if p.Found.Value.Partial {
-		p.Paging.Searched = p.Found.Value.Searched
+		p.Paging.cutShort(l.query, p.Found.Value.Searched, len(p.Found.Value.Jobs))
 	}
 	return page{template: "jobs", status: p.Found.status(), Section: "jobs", Title: capital(p.Match.String()), Data: p}
 }

@@ -3,6 +3,7 @@ package console
 import (
 	"fmt"
 	"net/url"
+	"strconv"
 	"time"
 
 	"github.com/lastcall/lastcall/services/internal/jobstore"
@@ -32,17 +33,31 @@ type tab struct {
 type paging struct {
 	First, Next string // each may be empty
 	Searched    int    // how many were looked at, if the search was cut short
+	GoOn        bool   // the script follows Next by itself
 }
+
+// mostSearched is how far a search that has found nothing goes on with no click.
+const mostSearched = 1_000_000
 
 func pagingOf(path string, query url.Values, next string) paging {
 	var p paging
 	if query.Get("after") != "" {
-		p.First = link(path, query, "after", "")
+		p.First = link(path, query, "after", "", "searched", "")
 	}
 	if next != "" {
-		p.Next = link(path, query, "after", next)
+		p.Next = link(path, query, "after", next, "searched", "")
 	}
 	return p
+}
+
+// cutShort notes that a search has stopped before its page was full. Empty pages in a row add up.
+func (p *paging) cutShort(query url.Values, searched, found int) {
+	before, _ := strconv.Atoi(query.Get("searched")) // none is 0
+	p.Searched = max(before, 0) + searched
+	p.GoOn = found == 0 && p.Searched < mostSearched
+	if p.GoOn {
+		p.Next += "&searched=" + strconv.Itoa(p.Searched)
+	}
 }
 
 // A jobRow is a job in a list.
@@ -103,6 +118,7 @@ type failureGroup struct {
 	Type, Error     string
 	Count           string
 	FirstAt, LastAt time.Time
+	MayBeOlder      bool   // than FirstAt, as not all were read
 	List, Latest    string // links
 	Buttons         []button
 }

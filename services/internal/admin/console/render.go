@@ -24,6 +24,11 @@ var (
 	templateFiles embed.FS
 )
 
+// directionMarks shows as escapes the characters by which users' text would reverse the page's own.
+var directionMarks = strings.NewReplacer(
+	"\u202a", `\u202a`, "\u202b", `\u202b`, "\u202d", `\u202d`, "\u202e", `\u202e`,
+	"\u2066", `\u2066`, "\u2067", `\u2067`, "\u2068", `\u2068`)
+
 // templates has each file together with the layout and the parts.
 var templates = sync.OnceValue(func() map[string]*template.Template {
 	shared := template.Must(template.New("layout.html").Funcs(funcs).ParseFS(templateFiles, "layout.html", "parts.html"))
@@ -93,5 +98,5 @@ func (c *Console) render(w http.ResponseWriter, r *http.Request, p page, age tim
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", contentPolicy)
 	w.WriteHeader(cmp.Or(p.status, http.StatusOK))
-	_, _ = html.WriteTo(w) // the client may be gone
+	_, _ = directionMarks.WriteString(w, html.String()) // the client may be gone
 }

@@ -29,7 +29,8 @@ func (p taskFailuresPage) Groups() (groups []failureGroup) {
 		groups = append(groups, failureGroup{
 			Key: g.Type + " " + g.Kind, Type: g.Type, Error: g.Error, Count: number(g.Tasks),
 			FirstAt: g.FirstAt, LastAt: g.LastAt, List: link("/tasks", m.Values()), Latest: taskLink(p.Queue, g.Task),
-			Buttons: buttonsForAllTasks(m, subject),
+			MayBeOlder: p.Failures.Value.Partial,
+			Buttons:    buttonsForAllTasks(m, subject),
 		})
 	}
 	return groups

@@ -34,7 +34,7 @@ func (c *Console) tasks(l *look) page {
 	}
 	p.Paging = pagingOf("/tasks", l.query, p.Found.Value.Next)
 	if p.Found.Value.Partial {
-		p.Paging.Searched = p.Found.Value.Searched
+		p.Paging.cutShort(l.query, p.Found.Value.Searched, len(p.Found.Value.Tasks))
 	}
 	return page{template: "tasks", status: p.Found.status(), Section: "tasks", Title: "Tasks", Data: p}
 }

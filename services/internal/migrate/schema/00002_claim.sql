@@ -34,8 +34,8 @@ DROP INDEX lastcall_jobs_by_status, lastcall_jobs_by_type, lastcall_jobs_by_queu
 -- Errors are of one kind if they begin alike, but for mail addresses and words with a digit.
 -- A status code counts. infra/queue has the same expression, for tasks.
 CREATE FUNCTION lastcall_error_kind(error text) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
-    SELECT hashtextextended(regexp_replace(split_part(left(error, 300), E'\n', 1) COLLATE "C",
-        '((?:status|code|HTTP|answered|returned|SQLSTATE):? \w{3,5}|[1-5]\d\d [A-Z])|[\w.+-]*[\d@][\w@.+-]*', '\1', 'g'), 0)
+    SELECT hashtextextended(regexp_replace(split_part(ltrim(left(error, 300), E' \t\r\n'), E'\n', 1) COLLATE "C",
+        '((?:status|code|HTTP|answered|returned|SQLSTATE)(?:: | |=)[A-Z]{0,2}\d\w{2,4}|[1-5]\d\d [A-Z])|[\w.+-]*[\d@][\w@.+-]*', '\1', 'g'), 0)
 $$;
 
 UPDATE lastcall_jobs SET setback = status, error_kind = CASE status WHEN 'failed' THEN lastcall_error_kind(last_error) END
@@ -70,7 +70,8 @@ CREATE INDEX lastcall_jobs_lines ON lastcall_jobs (line, ordinal, run_at, id)
     WHERE keyed AND (finished_at IS NULL OR ordinal > 0 AND setback = 'failed');
 CREATE UNIQUE INDEX lastcall_jobs_by_unique_key ON lastcall_jobs (unique_key) WHERE unique_key IS NOT NULL;
 CREATE INDEX lastcall_jobs_groups ON lastcall_jobs (lastcall_group(queue, type, lastcall_stage(finished_at, setback)), id);
-CREATE INDEX lastcall_jobs_setbacks ON lastcall_jobs (setback, queue, type, finished_at, id) WHERE setback IS NOT NULL;
+CREATE INDEX lastcall_jobs_setbacks ON lastcall_jobs (setback, queue, type, (ordinal > 0), finished_at, id)
+    WHERE setback IS NOT NULL;
 
 -- Terms are what a submission says of a keyed job.
 CREATE TYPE lastcall_terms AS (line uuid, in_order boolean, tenant text, keys text[], maximums integer[]);

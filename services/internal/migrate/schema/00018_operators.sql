@@ -89,11 +89,11 @@ END $$;
 --
 --   lane      unfinished jobs up to a time, the next to be due first
 --   running   those that run, the first to start first
---   setbacks  the failed or the cancelled, the last to end first
+--   setbacks  the failed or the cancelled that are in an order, or that are not; the last to end first
 --   group     those of a stage, the newest first
 CREATE TYPE lastcall_stream AS (
     number integer, source text, queue text, type text, stage text, keyed boolean, at timestamptz, id uuid,
-    until timestamptz, depth integer);
+    until timestamptz, depth integer, in_order boolean);
 
 -- lastcall_read returns the next jobs of a stream, and whether each matches. So however few
 -- match, its time is bounded, and the caller knows how far it has come.
@@ -125,7 +125,8 @@ BEGIN
     WHEN 'setbacks' THEN
         RETURN QUERY
         SELECT j.id, j.finished_at, j.status, j.error_kind, lastcall_matches(j, m) FROM lastcall_jobs j
-        WHERE j.setback = s.stage AND j.queue = s.queue AND j.type = s.type AND (j.finished_at, j.id) < (s.at, s.id)
+        WHERE j.setback = s.stage AND j.queue = s.queue AND j.type = s.type
+            AND (j.ordinal > 0) = s.in_order AND (j.finished_at, j.id) < (s.at, s.id)
         ORDER BY j.finished_at DESC, j.id DESC LIMIT most;
     WHEN 'group' THEN
         wanted := lastcall_group(s.queue, s.type, s.stage);
@@ -189,6 +190,7 @@ CREATE TABLE lastcall_actions (
     tasks       boolean NOT NULL,
     subject     text NOT NULL,
     filter      text NOT NULL,
+    example     text NOT NULL DEFAULT '',
     phase       text NOT NULL DEFAULT 'selecting',
     created_at  timestamptz NOT NULL DEFAULT now(),
     total       integer NOT NULL DEFAULT 0,

@@ -52,18 +52,20 @@ async function refresh(pressed) {
   update();
 }
 
+function showWaiting() {
+  if (about(waiting.page).assets !== about(document).assets && !document.activeElement.matches("input")) {
+    location.reload(); // a deploy has changed the script or the style
+  }
+  changing(() => morph(main, $("main", waiting.page)));
+  document.title = waiting.page.title;
+  shownAt = waiting.readAt;
+  waiting = null;
+}
+
 // update shows the waiting page unless it must be held back, and says how things stand.
 function update() {
   const held = waiting && reasonToHold();
-  if (waiting && !held) {
-    if (about(waiting.page).assets !== about(document).assets && !document.activeElement.matches("input")) {
-      location.reload(); // a deploy has changed the script or the style
-    }
-    changing(() => morph(main, $("main", waiting.page)));
-    document.title = waiting.page.title;
-    shownAt = waiting.readAt;
-    waiting = null;
-  }
+  if (waiting && !held) showWaiting();
 
   const age = Date.now() - shownAt;
   const stale = Boolean(trouble) || age > staleAfter;
@@ -72,7 +74,7 @@ function update() {
   $("#freshness").dataset.level = trouble ? "bad" : standing === "Live" ? "good" : "warn";
   setText($("#freshness"), `${standing}, ${brief(age)} old`);
   $("#contact").hidden = !trouble;
-  setText($("#contact p"), trouble && `${trouble} This page is from ${new Date(shownAt).toLocaleTimeString()}.`);
+  setText($("#contact p"), trouble && `${trouble} This page is from ${new Date(shownAt).toISOString().slice(11, 19)} UTC.`);
 }
 
 function setText(element, text) {
@@ -86,9 +88,10 @@ function brief(ms) {
 }
 
 // showRowOf changes only the row that was acted on, so that no other takes its place.
+// A button that is in no row is about the whole page.
 function showRowOf(button, page) {
   const row = button.closest("li[data-key]");
-  if (!row) return;
+  if (!row) return showWaiting();
   const keys = [];
   for (let element = row; element !== main; element = element.parentElement) {
     if (element.dataset.key !== undefined) keys.unshift(`[data-key="${CSS.escape(element.dataset.key)}"]`);
@@ -177,14 +180,15 @@ async function act(button) {
   button.focus({ preventScroll: true }); // which keeps its row on the page
   $("#notice").hidden = true;
 
-  const lost = (why) => tell("bad", `“${label}” may have been lost. ${why} Look before you repeat it.`);
-  const slow = setTimeout(() => lost("There is no answer yet."), about(document).patience);
+  const subject = button.closest("li")?.querySelector("h3 a")?.cloneNode(true) ?? "";
+  const lost = () => tell("bad", `“${label}” may have been lost: it was not confirmed. Look before you repeat it. `, subject);
+  const slow = setTimeout(lost, about(document).patience);
   const answer = await ask(action, { method: "POST", signal: AbortSignal.timeout(90000) });
   clearTimeout(slow);
 
   const outcome = answer.page && $("#outcome", answer.page);
   if (outcome) tell(outcome.dataset.level, ...outcome.childNodes);
-  else if (answer.trouble) lost(answer.trouble);
+  else if (answer.trouble) lost();
   else if (new URL(answer.response.url).pathname !== location.pathname) location.assign(answer.response.url);
   else $("#notice").hidden = true;
 
@@ -219,6 +223,9 @@ async function keepRefreshing() {
     await refreshIfWanted();
   }
 }
+
+const further = $("a[data-go-on]"); // of a search that has found nothing yet
+if (further) location.replace(further.href);
 
 live.parentElement.hidden = false;
 document.addEventListener("visibilitychange", refreshIfWanted);
