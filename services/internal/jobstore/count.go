@@ -4,8 +4,8 @@ import "context"
 
 // What a count may read, so that its time does not grow with the table.
 const (
-	countedRows  = 100_000
-	sampledPages = 3000
+	countedRows  = 40_000
+	sampledPages = 1000
 )
 
 var countSQL, estimateSQL, servedSQL = statement("count"), statement("estimate"), statement("served")
