@@ -158,7 +158,7 @@ func (c *command) jobsFailures() error {
 		return mistakef("jobs failures groups the failed jobs, and takes no other --status")
 	}
 	return c.withJobs(func(ctx context.Context, _ *App, store *jobstore.Store) error {
-		failures, err := store.Failures(ctx, *m)
+		failures, err := store.AllFailures(ctx, *m)
 		switch {
 		case err != nil:
 			return err
@@ -166,13 +166,12 @@ func (c *command) jobsFailures() error {
 			return printJSON(failures)
 		case len(failures.Groups) > 0:
 			err = printFailures(os.Stdout, failures.Groups)
-		case !failures.Partial:
+		default:
 			m.State = jobstore.StateFailed
 			fmt.Fprintf(os.Stderr, "There are no %s.\n", m)
 		}
 		if failures.Partial {
-			fmt.Fprintf(os.Stderr, "There may be more groups than were found among the latest %s failures.\n",
-				jobstore.Thousands(failures.Searched))
+			fmt.Fprintf(os.Stderr, "These are the largest %d groups; add a filter for others.\n", len(failures.Groups))
 		}
 		return err
 	})

@@ -58,7 +58,7 @@ func (s *Store) SelectJobs(ctx context.Context, verb Verb, m Match) (Action, err
 	if err != nil {
 		return Action{}, err
 	}
-	for selected := 0; len(sc.open) > 0 && selected < MaxSelected; {
+	for selected := 0; sc.hasMore() && selected < MaxSelected; {
 		findings, err := sc.round(ctx, scanSelectSQL, sc.share(selectRows), id, string(verb))
 		if err != nil {
 			return Action{}, err
@@ -67,7 +67,7 @@ func (s *Store) SelectJobs(ctx context.Context, verb Verb, m Match) (Action, err
 			selected += f.Jobs
 		}
 	}
-	return s.ProposeAction(ctx, id, len(sc.open) > 0, "")
+	return s.ProposeAction(ctx, id, sc.hasMore(), "")
 }
 
 // CheckMany returns an [ErrInvalid] unless this can be done to all jobs that match.

@@ -32,8 +32,17 @@ type FailureGroup struct {
 	LastAt  time.Time `json:"last_at"`
 }
 
-// Failures groups the failed jobs that match the rest of m.
+// Failures groups the failed jobs that match the rest of m, as far as it comes in a page's time.
 func (s *Store) Failures(ctx context.Context, m Match) (Failures, error) {
+	return s.groupFailures(ctx, m, (*scan).mayGoOn)
+}
+
+// AllFailures is Failures that reads them all, however long that takes.
+func (s *Store) AllFailures(ctx context.Context, m Match) (Failures, error) {
+	return s.groupFailures(ctx, m, (*scan).hasMore)
+}
+
+func (s *Store) groupFailures(ctx context.Context, m Match, goOn func(*scan) bool) (Failures, error) {
 	m.State = StateFailed
 	sc, err := s.newScan(ctx, m)
 	if err != nil {
@@ -41,7 +50,7 @@ func (s *Store) Failures(ctx context.Context, m Match) (Failures, error) {
 	}
 	sc.add(StateFailed)
 	byName := map[[2]string]FailureGroup{}
-	for sc.mayGoOn() {
+	for goOn(sc) {
 		findings, err := sc.round(ctx, scanFailuresSQL, sc.share(roundRows))
 		if err != nil {
 			return Failures{}, err

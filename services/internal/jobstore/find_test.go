@@ -183,6 +183,16 @@ func TestABlockedOrderIsFoundBehindAFloodOfFailures(t *testing.T) {
 	}
 }
 
+func TestAllFailuresAreCountedHoweverMany(t *testing.T) {
+	s := open(t)
+	s.patience = 0
+	seed(s, 2*sureRows, "type = 't', "+asFailed)
+	failures := must(s.AllFailures(t.Context(), Match{}))(t)
+	if failures.Partial || len(failures.Groups) != 1 || failures.Groups[0].Total != (Total{2 * sureRows, Exact}) {
+		t.Errorf("%+v", failures)
+	}
+}
+
 func TestErrorsOfOneKindDifferOnlyInParticulars(t *testing.T) {
 	s := open(t)
 	for pair, same := range map[[2]string]bool{

@@ -169,9 +169,11 @@ func (sc *scan) groupsOf(stage string) []group {
 // share is each open stream's part of so many rows.
 func (sc *scan) share(rows int) int { return max(rows/len(sc.open), minShare) }
 
+func (sc *scan) hasMore() bool { return len(sc.open) > 0 }
+
 // mayGoOn reports whether there is more to read, and time for it.
 func (sc *scan) mayGoOn() bool {
-	return len(sc.open) > 0 && (sc.searched < sureRows || time.Since(sc.began) < sc.store.patience)
+	return sc.hasMore() && (sc.searched < sureRows || time.Since(sc.began) < sc.store.patience)
 }
 
 // round reads up to most jobs of each open stream by one of the files named scan_*, and returns what matches.
